@@ -119,14 +119,13 @@ class _LiveCampaign:
         record = StoredDeliveryLog(
             self.db, launch.writer.connection, launch.ledger, self.log, self.notify
         )
-        worked = launch.rounds > 0 and launch.adopted
-        async with connect(self.settings, runs=self.runs, proven=worked) as lab:
+        async with connect(self.settings, runs=self.runs) as lab:
             courier = Courier(
                 lab,
                 self.settings,
                 record,
                 record.state,
-                address_worked=worked,
+                address_worked=launch.rounds > 0 and launch.adopted,
                 accept_gap=self.accept_gap,
             )
             launch.ledger.lap("startup")

@@ -41,7 +41,7 @@ class RequestError(Exception):
         self.outcome = outcome
         self.status = status
         self.lasting = lasting
-        """Waiting will not mend it."""
+        """Waiting will not mend it, unless the address has worked before: see `Lookout`."""
         self.retry_after = retry_after
         self.unreadable = unreadable
         """The body of a 200 that is not a round. It may hold posts."""
@@ -58,14 +58,12 @@ class RequestError(Exception):
 
 
 @asynccontextmanager
-async def connect(
-    settings: Settings, *, runs: int | None = None, proven: bool = False
-) -> AsyncIterator["Client"]:
-    """A client on one kept-alive connection. `proven` says that this address has worked before."""
+async def connect(settings: Settings, *, runs: int | None = None) -> AsyncIterator["Client"]:
+    """A client on one kept-alive connection."""
     secret = Secret(settings.token)
     async with _http_client(settings) as http:
         with secret.hidden_from_logs():
-            yield Client(http, settings, secret, runs, proven)
+            yield Client(http, settings, secret, runs)
 
 
 def _http_client(settings: Settings) -> httpx.AsyncClient:
@@ -100,19 +98,13 @@ def _http_client(settings: Settings) -> httpx.AsyncClient:
 
 class Client:
     def __init__(
-        self,
-        http: httpx.AsyncClient,
-        settings: Settings,
-        secret: Secret,
-        runs: int | None,
-        proven: bool,
+        self, http: httpx.AsyncClient, settings: Settings, secret: Secret, runs: int | None
     ) -> None:
         self._http = http
         self._settings = settings
         self._token = quote(settings.token, safe="+=")
         self._secret = secret
         self._runs = runs
-        self._proven = proven
         self.stated_settle: float | None = None
 
     async def fetch(self) -> wire.Round | None:
@@ -124,7 +116,7 @@ class Client:
         self._heed_practice_server(response.headers)
         body = self._secret.hide_in_round(body)
         try:
-            served = wire.decode_round(body, protocol)
+            return wire.decode_round(body, protocol)
         except wire.OtherProtocolError:
             advice = f"the server sends {protocol.other}: use --protocol {protocol.other}"
             raise RequestError("wrong protocol", advice, lasting=True) from None
@@ -132,8 +124,6 @@ class Client:
             # No excerpt: a damaged reply may hold posts.
             detail = f"{len(body)} bytes that are not a round"
             raise RequestError("bad reply", detail, unreadable=body) from None
-        self._proven = True
-        return served
 
     def _heed_practice_server(self, headers: httpx.Headers) -> None:
         if SETTLE_HEADER in headers:
@@ -217,9 +207,7 @@ class Client:
             status=status,
             retry_after=retry_after_seconds(response.headers.get("Retry-After", "")),
         )
-        # At an address that has worked, a temporary redirect is a maintenance page or a portal.
-        moved = status in (301, 308) or (response.is_redirect and not self._proven)
-        failure.lasting = moved or failure.refused
+        failure.lasting = response.is_redirect or failure.refused
         return failure
 
     async def _explanation(self, response: httpx.Response) -> str:
@@ -235,8 +223,7 @@ class Client:
     def _connect_failure(self, error: Exception) -> RequestError:
         detail = self._secret.hide(str(error))[:_EXCERPT]
         if "[SSL" in detail and "EOF" not in detail:
-            # A certificate that has worked and then expires is usually renewed.
-            return RequestError("tls failed", detail, lasting=not self._proven)
+            return RequestError("tls failed", detail, lasting=True)
         return RequestError("no connection", detail)
 
 

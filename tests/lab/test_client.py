@@ -48,12 +48,12 @@ class Script:
         writer.close()
 
     @asynccontextmanager
-    async def client(self, proven=False, **settings):
+    async def client(self, **settings):
         server = await asyncio.start_server(self.handle, "127.0.0.1", 0, ssl=self.tls)
         base = f"http{'s' * bool(self.tls)}://127.0.0.1:{server.sockets[0].getsockname()[1]}/t1"
         async with (
             server,
-            connect(Settings(base, TOKEN, "writings", **settings), proven=proven) as lab,
+            connect(Settings(base, TOKEN, "writings", **settings)) as lab,
         ):
             yield lab
 
@@ -146,14 +146,12 @@ def test_retry_after_in_either_spelling():
     assert asked("soon") == asked("nan") == 0
 
 
-@pytest.mark.parametrize(
-    ("status", "proven", "lasting"), [(302, False, True), (302, True, False), (301, True, True)]
-)
-def test_redirects_are_never_followed(status, proven, lasting):
+@pytest.mark.parametrize("status", [301, 302])
+def test_redirects_are_never_followed(status):
     script = Script(reply(b"", status, "Location: /elsewhere"), reply(ROUND))
-    failure = script.failure(proven=proven)
+    failure = script.failure()
     assert "redirect to /elsewhere" in str(failure)
-    assert (failure.lasting, len(script.heads)) == (lasting, 1)
+    assert (failure.lasting, len(script.heads)) == (True, 1)
 
 
 def test_a_gzip_bomb_is_not_unpacked():

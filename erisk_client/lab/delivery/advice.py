@@ -1,7 +1,5 @@
 """What to tell a person when waiting cannot mend it."""
 
-from collections.abc import Iterable
-
 from erisk_client.errors import NeedsPersonError
 from erisk_client.lab.client import RequestError
 from erisk_client.lab.settings import Settings
@@ -65,8 +63,9 @@ def server_ahead(served: int, stored: int) -> NeedsPersonError:
 
 def never_sent(served: Round | None, number: int, unsent: list[int], runs: int) -> NeedsPersonError:
     seen = f"is at round {served.number}" if served else "says that the campaign is over"
+    listed = ", ".join(map(str, unsent))
     return NeedsPersonError(
-        f"the server {seen}, but round {number} was never sent for runs {listed(unsent)}. It"
+        f"the server {seen}, but round {number} was never sent for runs {listed}. It"
         f" expects fewer than {runs} runs, or the task has closed, or another client answered"
         f" (--accept-gap goes on all the same). {_HELP}"
     )
@@ -86,7 +85,3 @@ def round_0_is_stuck(runs: int, refusals: list[str]) -> NeedsPersonError:
         " expects more runs (train that many, then `erisk rebuild`), or it replied to an answer"
         f" without filing it, as in maintenance (--resend RUN for each). {_HELP}"
     )
-
-
-def listed(runs: Iterable[int]) -> str:
-    return ", ".join(map(str, runs))

@@ -226,13 +226,14 @@ class Courier:
         except RequestError as failure:
             cause = str(failure)
             failure.args = (f"POST of run {run}: {cause}",)
-            if sent and self._is_about_the_request(failure, pending, status_before):
+            outcome = _outcome_of(failure, first_ever=pending.number == 0 and status_before == NEW)
+            if sent and outcome is None:
                 self._state.posts.remove(sent)
                 self._set_status(pending, run, status_before)
-            elif sent:
-                sent.end(self._log.now(), _outcome_of(failure), cause)
+            elif sent and outcome is not None:
+                sent.end(self._log.now(), outcome, cause)
                 self._set_status(pending, run, IN_DOUBT)
-                if failure.refused:
+                if outcome is Outcome.REFUSED:
                     return  # Perhaps as a duplicate. The next GET tells.
             if not self._lookout.is_lasting(failure, "POST"):
                 raise
@@ -244,12 +245,6 @@ class Courier:
         sent.end(self._log.now(), Outcome.ANSWERED, "its reply is no known acknowledgement")
         sent.reply = reply
         self._set_status(pending, run, DELIVERED if self._state.acknowledges(reply) else IN_DOUBT)
-
-    @staticmethod
-    def _is_about_the_request(failure: RequestError, pending: Pending, status: str) -> bool:
-        """Whether a refusal says nothing of what the server holds, so that it is as if unsent."""
-        first_ever = pending.number == 0 and status == NEW
-        return failure.refused and (first_ever or failure.status in (401, 403, 404, 405))
 
     def _note_resend(self, pending: Pending, run: int) -> None:
         earlier = self._state.posts_of(run)
@@ -307,10 +302,15 @@ class Courier:
         self._log.record(self._state, pending.statuses)
 
 
-def _outcome_of(failure: RequestError) -> Outcome:
+def _outcome_of(failure: RequestError, first_ever: bool) -> Outcome | None:
+    """None for a refusal that says nothing of what the server holds: the POST is as if unsent."""
     if failure.turned_away:
         return Outcome.TURNED_AWAY
-    return Outcome.REFUSED if failure.refused else Outcome.UNKNOWN
+    if not failure.refused:
+        return Outcome.UNKNOWN
+    if first_ever or failure.status in (401, 403, 404, 405):
+        return None
+    return Outcome.REFUSED
 
 
 def _gravity(failure: BaseException) -> float:

@@ -17,6 +17,7 @@ _LOOKS_TO_CONFIRM = 3
 _UNREADABLE_TO_TELL = 3
 _UNREADABLE_TO_STOP = 6
 _SHORTEST_PAUSE = 0.05
+_TEMPORARY_REDIRECTS = set(range(300, 400)) - {301, 308}
 
 
 class _Repeats:
@@ -127,13 +128,20 @@ class Lookout:
         self._not_found[method].clear()
 
     def is_lasting(self, failure: RequestError, method: str) -> bool:
-        """Whether to stop for it. A 404 can come from a gateway whose server is restarting."""
-        if failure.status != 404 or not self._address_worked:
-            self._not_found[method].clear()
+        """Whether to stop for it. An address that has worked is given time to recover."""
+        not_found = self._not_found[method]
+        if failure.status != 404:
+            not_found.clear()
+        if not self._address_worked:
             return failure.lasting
-        repeats = self._not_found[method]
-        repeats.add(404, self._log.now())
-        return repeats.times >= _LOOKS_TO_CONFIRM and self._log.now() - repeats.since >= self.settle
+        if failure.status == 404:  # It can come from a gateway whose server is restarting.
+            not_found.add(404, self._log.now())
+            lasted = self._log.now() - not_found.since
+            return not_found.times >= _LOOKS_TO_CONFIRM and lasted >= self.settle
+        # A maintenance page goes away, and a certificate that has expired is renewed.
+        if failure.status in _TEMPORARY_REDIRECTS or failure.outcome == "tls failed":
+            return False
+        return failure.lasting
 
     def _note_unreadable(self, body: bytes) -> None:
         self._unreadable.add(form_of(200, body).shape, self._log.now())

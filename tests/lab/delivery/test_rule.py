@@ -175,6 +175,21 @@ def test_a_404_is_retried_for_the_settling_time_at_an_address_that_has_worked():
     assert 900 < world.clock < 1300
 
 
+@pytest.mark.parametrize("run", [None, 1])
+@pytest.mark.parametrize("fault", [302, RequestError("tls failed", lasting=True)])
+def test_a_detour_or_a_bad_certificate_is_waited_out_at_an_address_that_has_worked(fault, run):
+    with pytest.raises(NeedsPersonError, match="Check --server"):
+        World("reject", [fault]).campaign()
+    world = World("reject", once((1, run, fault)))
+    world.campaign()
+    world.assert_exact()
+
+
+def test_a_task_that_has_moved_for_good_needs_a_person():
+    with pytest.raises(NeedsPersonError, match="--same-campaign"):
+        World("reject", once((1, None, 301))).campaign()
+
+
 @pytest.mark.parametrize("always_slow", [0, 25])
 def test_two_doubts_on_an_append_server_cost_one_stale_answer_and_are_told(always_slow):
     world = World("append", once((1, 0, "reply lost"), (1, 1, "dropped")), rounds=8)

@@ -33,8 +33,8 @@ class KilledError(Exception):
 
 
 def http(status):
-    refused = 400 <= status < 500 and status not in (408, 429)
-    return RequestError(f"http {status}", status=status, lasting=refused)
+    lasting = 300 <= status < 500 and status not in (408, 429)
+    return RequestError(f"http {status}", status=status, lasting=lasting)
 
 
 def once(*faults):
