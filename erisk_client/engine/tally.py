@@ -1,11 +1,13 @@
 """Running term counts for every subject, at a cost that depends only on what is added."""
 
+from itertools import pairwise
+
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-from erisk_client.engine.arrays import Ints, Sparse, in_chunks, offsets, ranges
+from erisk_client.engine.arrays import Ints, Sparse, in_chunks, offsets
 from erisk_client.engine.jit import compiled, inlined
 
 _Slots = NDArray[np.int32]
@@ -41,12 +43,19 @@ class Tally:
         self._add(**safetensors.numpy.load(added))
 
     def rows(self, ids: Ints, width: int) -> Sparse:
-        slots = self._slots[ranges(self._starts[ids], self._sizes[ids])]
-        terms, counts = slots[slots[:, 1] > 0].T.copy()
-        matrix = csr_matrix((counts, terms, offsets(self._used[ids])), (len(ids), width))
-        # The order of slots depends on the order of additions, which a resume may change.
-        matrix.sort_indices()
-        return matrix
+        """Sorted, as the order of slots depends on that of additions, which a resume changes."""
+        bounds = offsets(self._used[ids])
+        entries = np.empty(bounds[-1], np.int64)
+
+        def work(rows: slice) -> None:
+            own = bounds[rows.start : rows.stop + 1]
+            _gather(self._slots, self._starts[ids[rows]], self._sizes[ids[rows]], own, entries)
+            for start, end in pairwise(own.tolist()):
+                entries[start:end].sort()
+
+        in_chunks(work, len(ids))
+        counts, terms = entries.astype(np.int32), (entries >> 32).astype(np.int32)
+        return csr_matrix((counts, terms, bounds), (len(ids), width))
 
     def _add(self, ids: Ints, bounds: Ints, terms: Ints, n: Ints) -> Ints:
         ids, bounds = ids.astype(np.int64), bounds.astype(np.int64)
@@ -139,3 +148,15 @@ def _move(old: _Slots, old_starts: Ints, old_sizes: Ints, new: _Slots, starts: I
             if old[slot, 1]:
                 at = _find(new, starts[table], starts[table + 1] - starts[table], old[slot, 0])
                 new[at, 0], new[at, 1] = old[slot, 0], old[slot, 1]
+
+
+@compiled
+def _gather(slots: _Slots, starts: Ints, sizes: Ints, bounds: Ints, entries: Ints) -> None:
+    """Each used slot as one number: the term in its high half, and the count in its low one."""
+    for table, start in enumerate(starts):
+        at = bounds[table]
+        for slot in range(start, start + sizes[table]):
+            if at < bounds[table + 1]:
+                # A free slot is written too, and then overwritten: a branch would be slower.
+                entries[at] = np.int64(slots[slot, 0]) << 32 | slots[slot, 1]
+                at += slots[slot, 1] != 0

@@ -5,13 +5,16 @@ import io
 import pickle
 import sys
 import zipfile
+from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from types import BuiltinFunctionType, FunctionType
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from erisk_client.engine.arrays import Floats
+from erisk_client.engine.arrays import Floats, Sparse
 from erisk_client.engine.batch import Batch
 from erisk_client.engine.part import Count, Origin, State
 from erisk_client.engine.scorer import Scorer
@@ -22,7 +25,11 @@ from erisk_client.scorers.estimators import read_skops
 from erisk_client.scorers.labels import Label, positive_column
 from erisk_client.scorers.posts import latest
 
+if TYPE_CHECKING:
+    from erisk_client.scorers.counted_pipeline import CountedPipeline
+
 _SUBJECTS_AT_ONCE = 64  # Few enough that a signal is soon noticed.
+_COUNTS_AT_ONCE = 256
 _DATA, _PICKLE = "pipeline.skops", "pipeline.joblib"
 _LIBRARIES = {"sklearn", "numpy", "scipy", "joblib", *sys.stdlib_module_names}
 
@@ -43,6 +50,9 @@ class TrainedPipeline(Scorer):
     gives_probabilities = True
     is_pickled = False
     source_digest = ""
+    keeps_counts = False
+    why_slow = ""
+    """Why each round must read the whole histories again, if it must."""
 
     @property
     def probability(self) -> bool:
@@ -74,13 +84,15 @@ class TrainedPipeline(Scorer):
         self.column = positive_column(list(self._pipeline.classes_), self.positive)
         self.gives_probabilities = hasattr(self._pipeline, "predict_proba")
         try:
-            self._predict(["A first text.", "And a second one."])
+            self._predict(self._pipeline, ["A first text.", "And a second one."])
         except Exception as error:
             first_line = str(error).partition("\n")[0]
             raise ValueError(
                 f"{self.path} cannot score a list of texts; save the vectorizer and the classifier "
                 f"as one Pipeline ({type(error).__name__}: {first_line})"
             ) from error
+        if not self.last:
+            self._choose_how_to_read()
         self.folder = scratch_folder()
         self.is_pickled = not _save_as_data(self._pipeline, self.folder / _DATA)
         if self.is_pickled:
@@ -92,19 +104,52 @@ class TrainedPipeline(Scorer):
             file = self.folder / (_PICKLE if self.is_pickled else _DATA)
             self._pipeline = _read(file, allow_code=self.is_pickled)
 
+    def initial_state(self) -> Mapping[str, ArrayLike]:
+        return {"counted": 0} if self.keeps_counts else {}
+
     def step(self, batch: Batch, state: State) -> Floats:
+        if self.keeps_counts:
+            return self._step_on_counts(batch, state)
         scores = np.empty(len(batch))
         for start in batch.progress(range(0, len(batch), _SUBJECTS_AT_ONCE), "batches"):
             rows = slice(start, start + _SUBJECTS_AT_ONCE)
             histories = batch.histories[rows]
             documents = ["\n".join(latest(history.texts, self.last)) for history in histories]
-            scores[rows] = self._predict(documents)
+            scores[rows] = self._predict(self._pipeline, documents)
         return scores
 
-    def _predict(self, documents: list[str]) -> Floats:
+    def _step_on_counts(self, batch: Batch, state: State) -> Floats:
+        # After rounds in which `only_if` skipped a subject, more than one text is new.
+        histories = zip(batch.histories, state["counted"].tolist(), strict=True)
+        terms = [self._counted.added_terms(own.texts, counted) for own, counted in histories]
+        batch.tally.add(batch.ids, self._counted.counts(terms))
+        state["counted"] = batch.read
+        scores = np.empty(len(batch))
+        for start in batch.progress(range(0, len(batch), _COUNTS_AT_ONCE), "batches"):
+            rows = slice(start, start + _COUNTS_AT_ONCE)
+            counts = batch.tally.rows(batch.ids[rows], self._counted.width)
+            scores[rows] = self._predict(self._counted.on_counts, counts)
+        return scores
+
+    def _choose_how_to_read(self) -> None:
+        from erisk_client.scorers.counted_pipeline import CountedPipeline, NotCountableError
+
+        try:
+            CountedPipeline(self._pipeline)
+            self.keeps_counts = True
+        except NotCountableError as reason:
+            self.why_slow = str(reason)
+
+    @cached_property
+    def _counted(self) -> "CountedPipeline":
+        from erisk_client.scorers.counted_pipeline import CountedPipeline
+
+        return CountedPipeline(self._pipeline)
+
+    def _predict(self, pipeline: Any, documents: list[str] | Sparse) -> Floats:
         if self.gives_probabilities:
-            return np.asarray(self._pipeline.predict_proba(documents))[:, self.column]
-        margins = np.asarray(self._pipeline.decision_function(documents))
+            return np.asarray(pipeline.predict_proba(documents))[:, self.column]
+        margins = np.asarray(pipeline.decision_function(documents))
         if margins.ndim == 2:
             return margins[:, self.column]
         return margins if self.column == 1 else -margins

@@ -25,7 +25,7 @@ _FILE = Path("ss3_models", f"{_NAME}.ss3m")  # Where pyss3 looks, under the fold
 class TrainedSs3(Scorer):
     """pyss3's `classify` on the writings, a line apart.
 
-    It sums over lines, so without `last` each writing is classified only once.
+    It sums over lines, so each writing is classified only once.
     """
 
     reads_history: ClassVar[bool] = True
@@ -60,22 +60,30 @@ class TrainedSs3(Scorer):
         self.column = positive_column(self.classes, self.positive)
 
     def initial_state(self) -> Mapping[str, ArrayLike]:
-        return {"sums": np.zeros(len(self.classes)), "words": 0, "summed": 0}
+        """With `last`, each of the latest writings has a slot. Without, all add up in one."""
+        slots = self.last or 1
+        sums = np.zeros((slots, len(self.classes)))
+        return {"sums": sums, "words": np.zeros(slots, int), "summed": 0}
 
     def step(self, batch: Batch, state: State) -> Floats:
         for row in batch.progress(range(len(batch)), "subjects"):
-            texts = batch.histories[row].texts
-            if self.last:
-                state["sums"][row], state["words"][row] = 0, 0
+            texts, sums, words = batch.histories[row].texts, state["sums"][row], state["words"][row]
             # After rounds in which `only_if` skipped the subject, more than one text is new.
-            for text in texts[-self.last :] if self.last else texts[state["summed"][row] :]:
-                state["sums"][row] += self._model.classify(text, prep=self.prep, sort=False)
-                state["words"][row] += len(text.split())
+            new = range(state["summed"][row], len(texts))
+            for at in new[-self.last :] if self.last else new:
+                slot, text = at % len(sums), texts[at]
+                if self.last:
+                    sums[slot], words[slot] = 0, 0
+                sums[slot] += self._model.classify(text, prep=self.prep, sort=False)
+                words[slot] += len(text.split())
         state["summed"] = batch.read
-        positive = state["sums"][:, self.column]
-        best_other = np.delete(state["sums"], self.column, axis=1).max(axis=1)
+        totals = state["sums"].sum(axis=1)
+        positive = totals[:, self.column]
+        best_other = np.delete(totals, self.column, axis=1).max(axis=1)
         writings = np.minimum(batch.read, self.last) if self.last else batch.read
-        return ss3_scores(self.normalise, best_other, positive, state["words"], writings)
+        return ss3_scores(
+            self.normalise, best_other, positive, state["words"].sum(axis=1), writings
+        )
 
     @cached_property
     def _model(self) -> Any:

@@ -20,6 +20,7 @@ from erisk_client.lineup.places import Places
 from erisk_client.lineup.runs import check_can_alert
 from erisk_client.policies.search import choose
 from erisk_client.scorers.ensemble import Ensemble
+from erisk_client.scorers.pipeline import TrainedPipeline
 from erisk_client.terminal import note, stage
 from erisk_client.training.fitting import (
     blaming,
@@ -57,6 +58,7 @@ def train(
         stored = Models.load(folder, allow_code=lineup.code.allowed)
         with _on_trial(lineup):
             try_out(stored, tried=earlier.unchanged_in(stored) if earlier else ())
+    _tell_of_slow_pipelines(fitted)
     return Models.load(out, allow_code=lineup.code.allowed)
 
 
@@ -170,3 +172,12 @@ def _tell(lineup: Lineup, reused: Reused, folder: Path) -> None:
     kept = ", ".join(name for name in named if name in reused.parts) or "nothing"
     new = ", ".join(name for name in named if name not in reused.parts) or "nothing"
     note(f"Kept from {folder}: {kept}. New or changed: {new}")
+
+
+def _tell_of_slow_pipelines(lineup: Lineup) -> None:
+    for name, part in lineup.parts.items():
+        if isinstance(part, TrainedPipeline) and part.why_slow:
+            note(
+                f"{name}: will read whole histories in every round, since {part.why_slow}."
+                " Late rounds can take minutes; `last = 100` reads only the latest writings"
+            )

@@ -2,21 +2,29 @@
 
 import shutil
 from dataclasses import replace
+from itertools import pairwise
 
 import joblib
 import numpy as np
 import pytest
 import skops.io
-from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.base import clone
+from sklearn.feature_extraction.text import (
+    CountVectorizer,
+    HashingVectorizer,
+    TfidfTransformer,
+    TfidfVectorizer,
+)
 from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import FeatureUnion, make_pipeline
 from sklearn.svm import LinearSVC
 
 from erisk_client import Models, check_lineup, train
 from erisk_client.data.text import text_of
 from erisk_client.errors import InputError
 from tests.pretrained import save_tiny_classifier
-from tests.streams import TEST, TRAIN, joined, labels_of, streamed
+from tests.streams import TEST, TRAIN, corpus_of, joined, labels_of, streamed
 
 WORDS = {word for text in joined(TRAIN) for word in text.split()}
 
@@ -79,6 +87,51 @@ def test_a_pipeline_with_no_probabilities_and_named_classes(source, tmp_path):
     assert_scores_as(models, lambda texts: -pipeline.decision_function(texts), last=3)
 
 
+def pipelines():
+    """For each, whether a history's terms can be counted a writing at a time."""
+    regression = LogisticRegression(C=10)
+    words = make_pipeline(CountVectorizer(ngram_range=(1, 2)), TfidfTransformer())
+    grams = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4), dtype=np.float32)
+    union = FeatureUnion([("w", words), ("g", grams)], transformer_weights={"g": 0.5})
+    search = GridSearchCV(make_pipeline(TfidfVectorizer(), regression), {}, cv=2)
+    yield True, search
+    yield True, make_pipeline(union, regression)
+    for countable, settings in [
+        (True, {"ngram_range": (2, 4), "stop_words": "english", "sublinear_tf": True}),
+        (True, {"ngram_range": (1, 3), "token_pattern": r"\S+", "binary": True, "use_idf": False}),
+        (True, {"strip_accents": "ascii", "lowercase": False, "norm": "l1"}),
+        (False, {"analyzer": "char", "ngram_range": (1, 3)}),
+        (False, {"token_pattern": r"\w+\W+\w+"}),
+        (False, {"token_pattern": r"\w+$"}),
+    ]:
+        yield countable, make_pipeline(TfidfVectorizer(**settings), regression)
+    yield False, make_pipeline(HashingVectorizer(n_features=512), regression)
+
+
+def clipped_corpus():
+    """Writings of a word or two, so that most n-grams reach over several."""
+    chance, texts = np.random.default_rng(0), {}
+    for subject, text in zip(TRAIN.subjects[:8], joined(TRAIN), strict=False):
+        ends = np.cumsum(chance.integers(3, size=TEST.rounds + 1))
+        texts[subject] = [" ".join(text.split()[a:b]) for a, b in pairwise(ends)]
+    return corpus_of(texts)
+
+
+@pytest.mark.parametrize(("countable", "pipeline"), list(pipelines()))
+def test_running_counts_give_the_pipelines_own_scores(source, capsys, countable, pipeline):
+    pipeline = clone(pipeline).fit(joined(TRAIN), labels_of(TRAIN))
+    joblib.dump(pipeline, source / "old.joblib")
+    scorers = {"s": {"kind": "sklearn", "path": str(source / "old.joblib")}}
+    lineup = {"scorers": scorers, "runs": [{"scorer": "s", "policy": "threshold"}]}
+    models = train(None, source / "models", lineup=lineup, allow_code=True)
+    assert ("will read whole histories" in capsys.readouterr().err) != countable
+    for corpus in (TEST, clipped_corpus()):
+        for read, scores in enumerate(streamed(models, corpus), 1):
+            histories = [map(text_of, corpus.histories[s][:read]) for s in corpus.subjects]
+            expected = pipeline.predict_proba(["\n".join(filter(None, h)) for h in histories])
+            np.testing.assert_allclose(scores, expected[:, 1], atol=1e-12, rtol=0)
+
+
 def test_a_pipeline_that_names_a_teams_function_stays_code(source, tmp_path):
     pipeline = make_pipeline(TfidfVectorizer(preprocessor=shout), LogisticRegression())
     joblib.dump(pipeline.fit(joined(TRAIN), labels_of(TRAIN)), source / "old.pkl")
@@ -119,10 +172,14 @@ def test_pyss3(source, tmp_path, ngrams, last):
     assert_scores_as(imported(scorer, tmp_path), library, last)
 
 
-def test_pyss3_catches_up_on_the_writings_that_a_gate_skipped(source, tmp_path):
-    plain = {"kind": "pyss3", "path": saved_ss3(source)[1]}
+@pytest.mark.parametrize(("kind", "last"), [("pyss3", {}), ("pyss3", {"last": 3}), ("sklearn", {})])
+def test_they_catch_up_on_the_writings_that_a_gate_skipped(source, tmp_path, kind, last):
+    ss3 = {"kind": "pyss3", "path": saved_ss3(source)[1]}
+    pipeline = make_pipeline(TfidfVectorizer(ngram_range=(1, 2)), LogisticRegression())
+    skops.io.dump(pipeline.fit(joined(TRAIN), labels_of(TRAIN)), source / "old.skops")
+    plain = ss3 | last if kind == "pyss3" else {"kind": kind, "path": str(source / "old.skops")}
     gate = {"scorer": "cheap", "above": 0.0, "skip_alerted": False}
-    scorers = {"gated": plain | {"only_if": gate}, "cheap": plain | {"last": 1}, "plain": plain}
+    scorers = {"gated": plain | {"only_if": gate}, "cheap": ss3 | {"last": 1}, "plain": plain}
     runs = [{"scorer": name, "policy": "threshold"} for name in scorers]
     models = train(None, tmp_path / "models", lineup={"scorers": scorers, "runs": runs})
     gated, cheap, plain = (streamed(replace(models, runs=[run])) for run in models.runs)
@@ -185,7 +242,8 @@ def test_the_same_source_gives_the_same_fingerprint(source, tmp_path, kind):
 
 def test_they_keep_the_contract(source):
     """test_screening.py checks `transformer`, so that only one more process loads torch."""
-    skops.io.dump(fitted(LogisticRegression()), source / "old.skops")
+    pipeline = make_pipeline(TfidfVectorizer(ngram_range=(1, 2)), LogisticRegression())
+    skops.io.dump(pipeline.fit(joined(TRAIN), labels_of(TRAIN)), source / "old.skops")
     gate = {"scorer": "sklearn", "above": 0.2}
     scorers = {
         "sklearn": {"path": str(source / "old.skops")},
