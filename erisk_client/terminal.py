@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
 from functools import cache, partial
-from threading import Lock
+from threading import Event, Lock, Thread
 from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def progress(items: Iterable[T], description: str, total: int | None = None) -> 
 def stage(description: str) -> Iterator[None]:
     """A moving bar for work of unknown length, and a line when it is done."""
     started = time.perf_counter()
-    with _bar(description, None):
+    with _bar(description, None), _signs_of_life(description, started):
         yield
     note(f"  {description}: {time.perf_counter() - started:.1f} s")
 
@@ -75,6 +75,23 @@ def _bar(description: str, total: int | None) -> Iterator[Callable[[], None]]:
                 bars.stop()
 
 
+@contextmanager
+def _signs_of_life(description: str, started: float) -> Iterator[None]:
+    """In a log, a line now and then, even while a library's long call counts nothing."""
+    ended = Event()
+
+    def tell() -> None:
+        while not ended.wait(_SECONDS_BETWEEN_LINES):
+            note(f"    {description}: {time.perf_counter() - started:.0f} s so far")
+
+    if not is_worker() and not sys.stderr.isatty():
+        Thread(target=tell, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
+
+
 class _Lines:
     """In a log, a line now and then stands in for the bar."""
 
@@ -93,6 +110,7 @@ class _Lines:
 @cache
 def _bars() -> "Progress":
     from rich.console import Console
-    from rich.progress import Progress
+    from rich.progress import Progress, TimeElapsedColumn
 
-    return Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+    columns = *Progress.get_default_columns(), TimeElapsedColumn()
+    return Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from erisk_client.engine.arrays import Floats
+from erisk_client.engine.arrays import Floats, Ints
 from erisk_client.engine.batch import Texts
-from erisk_client.engine.examples import Examples
+from erisk_client.engine.examples import Examples, progress_in
 from erisk_client.engine.feature import Feature, Vectors
 from erisk_client.engine.part import Origin, Size
 from erisk_client.engine.progress import Progress, unwatched
@@ -50,22 +50,28 @@ class Embedder(Feature):
         Only training uses the cache. In a campaign, a vector must follow from its round alone.
         """
         distinct = sorted(set(texts) - {""})
-        vectors: Floats = np.zeros((len(distinct) + 1, self.dimensions), np.float32)
+        vectors: Floats = np.zeros(
+            (len(distinct) + 1, self.dimensions), np.float16 if unit_length else np.float32
+        )
         is_missing = np.ones(len(distinct), bool)
+
+        def keep(rows: Ints, found: Floats) -> None:
+            if unit_length:
+                found = found / np.linalg.norm(found, axis=1, keepdims=True).clip(1e-12)
+            vectors[rows], is_missing[rows] = found, False
+
         cache = self._cache_of(source)
         for rows, found in cache.find(distinct) if cache else ():
-            vectors[rows], is_missing[rows] = found, False
+            keep(rows, found)
         progress = unwatched if source is None else source.progress
         missing = np.flatnonzero(is_missing)
-        for start in range(0, len(missing), _AT_ONCE):
+        for start in progress_in(source)(range(0, len(missing), _AT_ONCE), "chunks to embed"):
             rows = missing[start : start + _AT_ONCE]
             chunk = [distinct[row] for row in rows]
-            vectors[rows] = self._embed(chunk, progress)
+            found = self._embed(chunk, progress).astype(np.float32)
+            keep(rows, found)
             if cache:
-                cache.add(chunk, vectors[rows])
-        if unit_length:
-            vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
-            vectors = vectors.astype(np.float16)
+                cache.add(chunk, found)
         row_of = {text: row for row, text in enumerate([*distinct, ""])}
         return vectors[[row_of[text] for text in texts]]
 

@@ -2,6 +2,8 @@
 
 import itertools
 import threading
+import time
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -90,8 +92,19 @@ def test_torch_keeps_its_threads(lineup, two_cores):
 
 def test_a_log_shows_how_far_each_long_stage_has_got(lineup, monkeypatch, capsys):
     monkeypatch.setattr(terminal, "_SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr(terminal, "_signs_of_life", lambda *_: nullcontext())
     fit_lineup(lineup, TRAIN)
     lines = [line.strip() for line in capsys.readouterr().err.splitlines()]
     stages = {line.partition(": 1 of ")[0] for line in lines}
     assert {"writings", "finding terms", "counting terms", "doc2vec 20", "embedding"} <= stages
     assert {"epochs: 4 of 4", "folds: 5 of 5", "rounds: 1 of 10"} <= set(lines)
+
+
+def test_a_log_shows_that_a_stage_which_counts_nothing_is_alive(monkeypatch, capsys):
+    monkeypatch.setattr(terminal, "_SECONDS_BETWEEN_LINES", 0.01)
+    log, deadline = "", time.monotonic() + 20
+    with terminal.stage("an SVM"):
+        while "s so far" not in log and time.monotonic() < deadline:
+            time.sleep(0.01)
+            log += capsys.readouterr().err
+    assert "    an SVM: " in log
