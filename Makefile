@@ -29,7 +29,7 @@ test-lowest:
 	NUMBA_CACHE_DIR=$(abspath $(LOWEST))/numba $(LOWEST)/bin/$(PYTEST) -k "not command_reference"
 
 docs: $(VENV)/.installed-dev
-	WRITE_DOCS=1 $(BIN)/pytest --quiet tests/product/test_docs.py -k command_reference
+	WRITE_DOCS=1 $(BIN)/pytest --quiet tests/test_docs.py -k command_reference
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -1,5 +1,6 @@
 """The public Python API. Paths, and the objects read from them, are taken alike."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -23,13 +24,16 @@ from erisk_client.engine.policy import Aim, Policy, Standing
 from erisk_client.engine.scorer import Scorer
 from erisk_client.engine.subject import Subject, SubjectScorer
 from erisk_client.errors import EriskError, InputError, TryAgainError
-from erisk_client.evaluation import campaign as measuring
+from erisk_client.evaluation.campaign import measure_campaign
+from erisk_client.evaluation.comparison import read_comparison
 from erisk_client.evaluation.decisions import PENALTY
+from erisk_client.evaluation.truth import match_labels
 from erisk_client.features.cleaning import clean
 from erisk_client.formats import dates
 from erisk_client.formats.threads import merged
 from erisk_client.lineup.models import Models
 from erisk_client.lineup.parsing import LineupLike, read_candidates, read_lineup
+from erisk_client.store.reading import snapshot
 from erisk_client.training import retuning, tuning
 from erisk_client.training import train as fitting
 from erisk_client.training.tuning import Tuning
@@ -59,6 +63,7 @@ __all__ = [
     "check_policy",
     "check_scorer",
     "clean",
+    "compare",
     "evaluate",
     "read_corpus",
     "replay",
@@ -258,7 +263,30 @@ def evaluate(
         for run in evaluate("try.db", "test-labels.txt"):
             print(run["name"], run["f_latency"])
     """
-    return measuring.evaluate(db, _labels(labels), penalty, skip_unlabelled)
+    with snapshot(Path(db)) as campaign:
+        truth = match_labels(campaign, _labels(labels), skip_unlabelled=skip_unlabelled)
+        for remark in truth.remarks:
+            warnings.warn(remark, stacklevel=2)
+        return measure_campaign(campaign, truth, penalty).records()
+
+
+def compare(
+    dbs: Paths, labels: Labels, *, penalty: float = PENALTY, skip_unlabelled: bool = False
+) -> dict[str, Any]:
+    """The `runs` of several campaigns and their `differences`, as `erisk compare --json` prints.
+
+    Args:
+        dbs: The campaigns' databases. The first one's runs are A0, A1, …, the second's B0, ….
+        labels, penalty, skip_unlabelled: As for `evaluate`.
+
+    Example:
+        found = compare(["sent.db", "ablation.db"], "test-labels.txt")
+        print([row for row in found["differences"] if row["beyond_noise"]])
+    """
+    found = read_comparison(_paths(dbs), _labels(labels), "labels", penalty, skip_unlabelled)
+    for remark in found.remarks:
+        warnings.warn(remark, stacklevel=2)
+    return found.record()
 
 
 def time_of(writing: Writing) -> datetime | None:

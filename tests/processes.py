@@ -5,12 +5,12 @@ import os
 import sys
 import time
 
-from erisk_client.campaign import machine
 from erisk_client.cli.main import main
+from erisk_client.versions import versions
 
 TOKEN = "Zq7invented0Token+ForTests4Only9xKp2Lm5Nv8B"
 
-machine.versions()  # It is slow and cached, so the forks inherit it.
+versions()  # It is slow and cached, so the forks inherit it.
 _forks = multiprocessing.get_context("forkserver")
 
 

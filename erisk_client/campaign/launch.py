@@ -7,7 +7,6 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from erisk_client.campaign import machine
 from erisk_client.campaign.ledger import Ledger
 from erisk_client.campaign.log import Log
 from erisk_client.campaign.progress import RoundProgress
@@ -27,6 +26,7 @@ from erisk_client.store.reader import Reader
 from erisk_client.store.replies import reply_cache
 from erisk_client.store.shelf import FileShelf
 from erisk_client.store.writer import Writer
+from erisk_client.versions import versions
 
 
 class Ending(NamedTuple):
@@ -175,7 +175,7 @@ class Launch:
         earlier = self.reader.launch_details()
         if not earlier or not self.rounds:
             return
-        before, now = earlier[max(earlier)].versions, machine.versions()
+        before, now = earlier[max(earlier)].versions, versions()
         changes = [
             f"{library} {before[library]} to {now[library]}"
             for library in before

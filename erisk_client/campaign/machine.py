@@ -1,34 +1,19 @@
-"""What this process runs on: facts for a team's paper, and for telling why a score changed."""
+"""What this process runs on, for a team's paper."""
 
 import os
 import platform
 import sys
 from contextlib import suppress
 from functools import cache
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 import psutil
 
 from erisk_client.store.details import Hardware
 
-_LIBRARIES = (
-    *("erisk-client", "numpy", "scipy", "scikit-learn", "numba", "torch", "pyss3"),
-    *("transformers", "sentence-transformers", "tokenizers"),
-)
-
 
 def hardware() -> Hardware:
     return Hardware(_processor(), _cores(), _memory(), _gpu())
-
-
-@cache
-def versions() -> dict[str, str]:
-    found = {"python": platform.python_version()}
-    for library in _LIBRARIES:
-        with suppress(PackageNotFoundError):
-            found[library] = version(library)
-    return found
 
 
 def peak_memory() -> int:

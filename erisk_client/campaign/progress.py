@@ -11,6 +11,7 @@ from erisk_client.engine.support import Watcher
 from erisk_client.errors import EriskError
 from erisk_client.store.details import LaunchDetails
 from erisk_client.store.writer import Writer
+from erisk_client.versions import versions
 
 TELL_SECONDS = 1.0
 
@@ -89,7 +90,7 @@ class RoundProgress(Watcher):
         retry = self._retry
         details = LaunchDetails(
             machine.hardware(),
-            machine.versions(),
+            versions(),
             machine.peak_memory(),
             progress=self._line,
             progressed=self.latest,

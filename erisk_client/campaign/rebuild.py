@@ -16,7 +16,7 @@ from erisk_client.engine.arrays import Bools
 from erisk_client.engine.engine import Engine
 from erisk_client.engine.records import Rows
 from erisk_client.engine.step import Answer, Known, Step
-from erisk_client.engine.support import Support, Watcher
+from erisk_client.engine.support import Support
 from erisk_client.errors import InputError
 from erisk_client.lineup.models import Models
 from erisk_client.store import blobs, tables
@@ -32,6 +32,7 @@ from erisk_client.store.statuses import NEW
 from erisk_client.store.viewing import open_reading
 from erisk_client.store.writer import Writer
 from erisk_client.terminal import note, progress
+from erisk_client.training.streaming import NotingRetries
 
 
 def rebuild(db: Path, models: Models, everything: bool = False) -> int:
@@ -55,7 +56,7 @@ def rebuild(db: Path, models: Models, everything: bool = False) -> int:
         plan = plan_rebuild(reader, models, everything)
         for line in [*plan.in_words(), *_changes_of_scorer(reader, models)]:
             note(line)
-        engine = Engine(models, Support(checkpoints, replies, _NotingRetries()), plan.stepped)
+        engine = Engine(models, Support(checkpoints, replies, NotingRetries()), plan.stepped)
         result = _Rebuilt(reader, models, plan, engine)
         if plan.stepped:
             result.step_through_rounds()
@@ -100,11 +101,6 @@ def _changes_of_scorer(reader: Reader, models: Models) -> list[str]:
                     f" Alerts are final, so it carries over the {alerts:,} that it has raised"
                 )
     return lines
-
-
-class _NotingRetries(Watcher):
-    def retrying(self, part: str, reason: str, seconds: float) -> None:
-        note(f"{part}: {reason}; trying again in {seconds:.3g} s")
 
 
 class _Rebuilt:

@@ -1,8 +1,6 @@
 """A stored campaign measured against labels."""
 
 import math
-import warnings
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,38 +13,10 @@ from erisk_client.evaluation.bootstrap import RESAMPLES, Bootstrap, Estimate
 from erisk_client.evaluation.decisions import MEASURES, PENALTY
 from erisk_client.evaluation.filed import Filed
 from erisk_client.evaluation.ranking import RANKED_AFTER
-from erisk_client.evaluation.truth import Truth, match_labels
-from erisk_client.store.reading import Snapshot, snapshot
+from erisk_client.evaluation.truth import Truth
+from erisk_client.store.reading import Snapshot
 
 Estimates = dict[str, Estimate]
-
-
-def evaluate(
-    db: Path | str, labels: Mapping[str, int], p: float = PENALTY, skip_unlabelled: bool = False
-) -> list[dict[str, Any]]:
-    """Measure each run of a campaign, as far as it has gone.
-
-    Args:
-        db: The campaign's database. It may be running.
-        labels: 1 or 0 for each subject's name.
-        p: How fast speed falls with the delay.
-        skip_unlabelled: Leave out subjects who have no label, with a warning.
-
-    Returns:
-        A dict for each run, as `erisk evaluate --json` prints them.
-
-    Raises:
-        InputError: The database cannot be read, or the labels do not fit its subjects.
-
-    Example:
-        runs = evaluate("campaign.db", {"subject1": 1, "subject2": 0})
-        print(runs[0]["erde50"], runs[0]["intervals"]["erde50"])
-    """
-    with snapshot(Path(db)) as campaign:
-        truth = match_labels(campaign, labels, skip_unlabelled=skip_unlabelled)
-        for remark in truth.remarks:
-            warnings.warn(remark, stacklevel=2)
-        return measure_campaign(campaign, truth, p).records()
 
 
 @dataclass(frozen=True)

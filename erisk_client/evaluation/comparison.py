@@ -1,7 +1,6 @@
 """The runs of one or several campaigns, measured on the same resamples of the same subjects."""
 
 import math
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -19,39 +18,9 @@ from erisk_client.evaluation.campaign import (
     measure_campaign,
     values,
 )
-from erisk_client.evaluation.decisions import LOWER_IS_BETTER, PENALTY
+from erisk_client.evaluation.decisions import LOWER_IS_BETTER
 from erisk_client.evaluation.truth import Truth, match_labels
 from erisk_client.store.reading import snapshot
-
-
-def compare(
-    dbs: Sequence[Path | str],
-    labels: Mapping[str, int],
-    p: float = PENALTY,
-    skip_unlabelled: bool = False,
-) -> dict[str, Any]:
-    """Compare every pair of runs, on the subjects that all the campaigns have.
-
-    Args:
-        dbs: The campaigns' databases. The first one's runs are A0, A1, …, the second's B0, ….
-        labels: 1 or 0 for each subject's name.
-        p: How fast speed falls with the delay.
-        skip_unlabelled: Leave out subjects who have no label, with a warning.
-
-    Returns:
-        The `runs` and their `differences`, as `erisk compare --json` prints them.
-
-    Raises:
-        InputError: A database cannot be read, or its subjects do not fit the labels.
-
-    Example:
-        found = compare(["sent.db", "ablation.db"], {"subject1": 1, "subject2": 0})
-        print([row for row in found["differences"] if row["beyond_noise"]])
-    """
-    comparison = read_comparison([Path(db) for db in dbs], labels, "labels", p, skip_unlabelled)
-    for remark in comparison.remarks:
-        warnings.warn(remark, stacklevel=2)
-    return {"runs": comparison.records(), "differences": comparison.differences()}
 
 
 @dataclass(frozen=True)
@@ -76,12 +45,16 @@ class Comparison:
         every = [run.estimates for run in self.runs.values()]
         return [name for name in every[0] if all(name in estimates for estimates in every)]
 
-    def records(self) -> list[dict[str, Any]]:
+    def _run_records(self) -> list[dict[str, Any]]:
         return [
             {"id": f"{letter}{record['run']}", "db": str(campaign.path), **record}
             for letter, campaign in self.campaigns.items()
             for record in campaign.records()
         ]
+
+    def record(self, measures: Iterable[str] = (), against: str | None = None) -> dict[str, Any]:
+        """What `erisk compare --json` prints."""
+        return {"runs": self._run_records(), "differences": self.differences(measures, against)}
 
     def differences(
         self, measures: Iterable[str] = (), against: str | None = None

@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from erisk_client.errors import InputError
 from erisk_client.files import check_writable, replacing
 from erisk_client.lineup.learned import check_loads, copy_folder, read_learned, write_learned
 from erisk_client.lineup.lineup import Lineup
+from erisk_client.versions import versions
 
 MANIFEST = "manifest.json"
 TRAINING = "training.npz"
@@ -29,8 +29,6 @@ MIGRATIONS: list[Callable[[Manifest], Manifest]] = [_name_the_cleaning]
 """Append only. Entry n turns the manifest of format n + 1 into the next format's, in memory."""
 
 FORMAT = len(MIGRATIONS) + 1
-
-_LIBRARIES = ("erisk-client", "numpy", "scipy", "scikit-learn", "numba", "torch", "pyss3")
 
 
 def check_target(out: Path, overwrite: bool) -> None:
@@ -85,7 +83,7 @@ def write_folder(
     manifest = {
         "format": FORMAT,
         "fingerprint": digest(content),
-        "libraries": {library: version(library) for library in _LIBRARIES},
+        "libraries": versions(),
         **content,
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")

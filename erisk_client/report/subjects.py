@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from erisk_client.data.text import text_of
+from erisk_client.engine.support import LOWEST_SCORE
 from erisk_client.evaluation.campaign import RunMeasures
 from erisk_client.evaluation.sweep import SentScores
 from erisk_client.evaluation.truth import Truth
@@ -86,7 +87,7 @@ def failures(
     columns = [
         Column("subject", "Subject"),
         Column("round", "Round", str),
-        Column("score", "Score", fixed(4)),
+        Column("score", "Score", _shown_score),
         Column("command", "To see why"),
     ]
     if posts:
@@ -107,6 +108,10 @@ def failures(
         f"{plural(len(false_alerts), 'false alert')}, {plural(len(hits), 'hit')}"
     )
     return Folded(title, [each for each in tables if each.rows])
+
+
+def _shown_score(score: float) -> str:
+    return "not scored" if score == LOWEST_SCORE else fixed(4)(score)
 
 
 def _nearest_miss(sent: SentScores, subject: int) -> np.intp:

@@ -27,7 +27,7 @@ def stream(
     plan = _with_encodings(lineup, data).with_parts(scorers, known)
     scores: dict[str, Floats] = {name: np.empty((rounds, len(data.lengths))) for name in scorers}
     with reply_cache() as replies, _in_cross_validation(lineup):
-        engine = Engine(plan, Support(replies=replies, watcher=_Teller()))
+        engine = Engine(plan, Support(replies=replies, watcher=NotingRetries()))
         for number in data.progress(range(min(rounds, data.corpus.rounds)), "rounds"):
             wrote = np.flatnonzero(data.lengths > number)
             handed = Known({name: values[number, wrote] for name, values in known.items()})
@@ -73,6 +73,8 @@ class _Encoded(Feature):
         return self.encoded[self.starts[batch.ids] + batch.read - 1]
 
 
-class _Teller(Watcher):
+class NotingRetries(Watcher):
+    """For work outside a campaign, which has no log."""
+
     def retrying(self, part: str, reason: str, seconds: float) -> None:
         note(f"{part}: {reason}; trying again in {seconds:.3g} s")

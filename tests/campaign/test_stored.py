@@ -5,7 +5,6 @@ import stat
 
 import pytest
 
-from erisk_client.campaign import machine
 from erisk_client.campaign.launch import launching
 from erisk_client.campaign.live import run_campaign
 from erisk_client.campaign.log import Log
@@ -23,6 +22,7 @@ from erisk_client.store.corpus import is_campaign, read_campaign
 from erisk_client.store.identity import Identity, stored_protocol
 from erisk_client.store.reading import snapshot
 from erisk_client.store.viewing import open_reading
+from erisk_client.versions import versions
 from tests.campaign.harness import exported, filed, lab_for, query, rows
 from tests.store.campaigns import change, zero_half
 
@@ -164,8 +164,8 @@ def test_each_launch_records_its_machine_and_tells_of_new_libraries(
 ):
     replay(corpus, models, paused, max_rounds=1)
     assert "libraries" not in capsys.readouterr().err
-    numpy = machine.versions()["numpy"]
-    monkeypatch.setitem(machine.versions(), "numpy", "99.0")
+    numpy = versions()["numpy"]
+    monkeypatch.setitem(versions(), "numpy", "99.0")
     replay(corpus, models, paused)
     assert f"(numpy {numpy} to 99.0)" in capsys.readouterr().err
     with snapshot(paused) as campaign:

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from erisk_client.evaluation.campaign import evaluate
+from erisk_client import evaluate
 from erisk_client.evaluation.decisions import PENALTY, decision_measures
 from erisk_client.evaluation.sweep import SentScores, read_scores, sweep
 from erisk_client.evaluation.truth import match_labels

@@ -3,9 +3,8 @@ import re
 
 import pytest
 
+from erisk_client import compare, evaluate
 from erisk_client.errors import InputError
-from erisk_client.evaluation.campaign import evaluate
-from erisk_client.evaluation.comparison import compare
 from tests.report.campaigns import crowd, write_campaign, write_labels
 
 SCORES, LABELS = crowd()

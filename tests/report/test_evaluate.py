@@ -3,8 +3,8 @@ import re
 
 import pytest
 
+from erisk_client import evaluate
 from erisk_client.errors import InputError
-from erisk_client.evaluation.campaign import evaluate
 from erisk_client.report.summaries import measures_summary
 from tests.report.campaigns import LABELS, SCORES, crowd, write_campaign, write_labels
 

@@ -26,6 +26,13 @@ def test_every_answer_in_order(cli, db):
     assert "no run 2" in cli("export", "--db", db, "--run", 2).error
 
 
+def test_a_warning_says_if_the_lab_holds_other_answers(cli, tmp_path):
+    resent = write_campaign(tmp_path / "a.db", incidents=[(1, 0, "resend")])
+    assert not cli("export", "--db", resent).err
+    with_gap = write_campaign(tmp_path / "b.db", incidents=[(1, None, "gap")])
+    assert "1 missed round" in cli("export", "--db", with_gap).err
+
+
 def test_scores_read_back_to_the_bit(cli, tmp_path):
     values = np.frombuffer(np.random.default_rng(0).bytes(16_000), np.float64)
     values = np.append(values[np.isfinite(values)], [0.0, -0.0, 5e-324, 1e22, 0.1 + 0.2])

@@ -1,0 +1,1 @@
+"""Commands that read a campaign and never write to it."""
