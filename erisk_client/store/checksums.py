@@ -57,7 +57,7 @@ def checksums_of(table: Table, rows: Iterable[Sequence[Any]]) -> dict[Key, int]:
 
 def checksum_rows(table: Table, rows: Iterable[Sequence[Any]]) -> list[tuple[str, int, str, int]]:
     """For the table `checksums`."""
-    name = table.name
+    name = str(table.name)  # The driver is slow to bind SQLAlchemy's own type of string.
     return [(name, *key, value) for key, value in checksums_of(table, rows).items()]
 
 
