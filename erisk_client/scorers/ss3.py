@@ -55,9 +55,13 @@ class Ss3(ReadsWords, Scorer):
         for label, name in enumerate(_CLASSES):
             own = np.flatnonzero(positive == label)
             for start in data.progress(range(0, len(own), _TEXTS_AT_ONCE), f"{name} writings"):
-                # A full stop keeps n-grams from spanning two writings.
-                text = " . ".join(map(" ".join, words[own[start : start + _TEXTS_AT_ONCE]]))
-                model.learn(f"{text} .", name, n_grams=self.ngrams, prep=False, update=False)
+                texts = words[own[start : start + _TEXTS_AT_ONCE]]
+                if self.ngrams == 1:
+                    _learn_words(model, name, texts)
+                else:
+                    # A full stop keeps n-grams from spanning two writings.
+                    text = " . ".join(map(" ".join, texts))
+                    model.learn(f"{text} .", name, n_grams=self.ngrams, prep=False, update=False)
         model.__prune_tries__()
         model.update_values(force=True)
         return model
@@ -160,6 +164,20 @@ def _form(
             return 1 / np.maximum(writings, 1), 0.0, "logistic"
         case "share":
             return 0.5 / np.where(both > 0, both, 1), 0.5, "identity"
+
+
+def _learn_words(model: Any, name: str, texts: Words) -> None:
+    """pyss3 reads each distinct word once, and is then told how often it occurs."""
+    from pyss3 import FR
+
+    model.learn(" ".join([*texts.distinct, "."]), name, prep=False, update=False)
+    category = model.get_category_index(name)
+    _, trie = model.__categories__[category]
+    highest = model.__max_fr__[category]
+    for word, count in zip(texts.distinct, np.bincount(texts.ids).tolist(), strict=True):
+        node = trie[model.get_word_index(word)]
+        node[FR] += count - 1
+        highest[0] = max(highest[0], node[FR])
 
 
 def _walk(model: Any, trie: dict[int, Any], before: str = "") -> Iterator[tuple[str, float]]:

@@ -70,9 +70,11 @@ def test_ngrams_and_alpha_on_overlapping_phrases(ngrams, alpha):
     assert_streams_as(lineup, model, test)
 
 
-def test_training_equals_pyss3s_own_fit():
+@pytest.mark.parametrize("texts_at_once", [7, 10_000])
+def test_training_equals_pyss3s_own_fit(monkeypatch, texts_at_once):
     import pyss3
 
+    monkeypatch.setattr("erisk_client.scorers.ss3._TEXTS_AT_ONCE", texts_at_once)
     lineup, _ = trained(TRAIN)
     plain = pyss3.SS3(0.45, 0.5, 1.0)
     names = [["negative", "positive"][TRAIN.labels[subject]] for subject in TRAIN.subjects]
