@@ -85,9 +85,13 @@ def test_a_failure_stops_the_part_beside_it(lineup, two_cores, monkeypatch):
 
 
 def test_torch_keeps_its_threads(lineup, two_cores):
-    before = in_background(torch.get_num_threads).result()
-    fit_lineup(lineup, TRAIN)
-    assert in_background(torch.get_num_threads).result() == before
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)  # The tests run with one, which training leaves alone.
+    try:
+        fit_lineup(lineup, TRAIN)
+        assert in_background(torch.get_num_threads).result() == 3
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_a_log_shows_how_far_each_long_stage_has_got(lineup, monkeypatch, capsys):
