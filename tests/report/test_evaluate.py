@@ -180,3 +180,18 @@ def test_no_rounds_yet(cli, empty_db, labels):
     command = ("evaluate", "--db", empty_db, "--labels", labels)
     assert [(run["f1"], run["ranking"]) for run in cli(*command, "--json").json] == [(None, {})] * 2
     assert "No round" in cli(*command).out
+
+
+def test_the_python_example_in_the_docs_runs(root, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("campaign.db", "ablation.db"):
+        write_campaign(tmp_path / name, [{"subject1": 0.9, "subject2": 0.1}])
+    page = (root / "docs" / "measures.md").read_text()
+    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    exec(example, {})
+
+
+def test_evaluate_can_be_imported_as_the_first_release_showed(db):
+    from erisk_client.evaluation.campaign import evaluate as released
+
+    assert released(db, LABELS, p=0.5) == evaluate(db, LABELS, penalty=0.5)
