@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from erisk_client.lineup.lineup import Lineup
 from erisk_client.lineup.parts import MAX_PARTS
-from erisk_client.lineup.settings import SettingError, as_table, convert
+from erisk_client.lineup.settings import SettingError, as_table, convert, split_keys
 
 _PARAMS = "params."
 
@@ -27,17 +27,18 @@ class Variant(NamedTuple):
     difference: str
 
 
-def variants(name: str, table: Mapping[str, Any]) -> Iterator[Variant]:
-    """One for each combination of the values in the table's `vary`."""
-    axes = dict(as_table(table["vary"]))
-    for key, values in as_table(axes.pop("params", {})).items():
+def variants(name: str, table: Mapping[str, Any], vary: object) -> Iterator[Variant]:
+    """The table once for each combination of the values in `vary`."""
+    fixed_params, others = split_keys(table, ["params"])
+    varied_params, axes = split_keys(vary, ["params"])
+    for key, values in as_table(varied_params.get("params", {})).items():
         axes[_PARAMS + key] = values
     axes = convert("vary", axes, dict[str, list[Any]])
     if not 0 < prod(map(len, axes.values())) <= MAX_PARTS:
         raise SettingError(f"vary must give 1 to {MAX_PARTS:,} combinations", "vary")
     for number, values in enumerate(product(*axes.values()), 1):
         chosen = dict(zip(axes, values, strict=True))
-        variant = {key: value for key, value in table.items() if key != "vary"}
+        variant = others | fixed_params
         for key, value in chosen.items():
             if key.startswith(_PARAMS):
                 params = as_table(variant.get("params", {}))

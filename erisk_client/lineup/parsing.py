@@ -15,7 +15,7 @@ from erisk_client.lineup.lineup import Lineup
 from erisk_client.lineup.parts import PartsBuilder
 from erisk_client.lineup.places import Places
 from erisk_client.lineup.runs import parse_run
-from erisk_client.lineup.settings import SettingError, as_table, convert, known_keys
+from erisk_client.lineup.settings import SettingError, as_table, convert, known_keys, split_keys
 
 MAX_RUNS = 5
 MAX_BYTES = 1 << 20
@@ -77,10 +77,11 @@ def _parse_parts(
     for group, tables in groups.items():
         for name, table in tables.items():
             with places.in_table(f"{group}.{name}"):
-                if "vary" not in as_table(table):
+                given, fixed = split_keys(table, ["vary"])
+                if not given:
                     builder.add(group, name, table)
                 elif may_vary and group == "scorers":
-                    for variant in variants(name, table):
+                    for variant in variants(name, fixed, given["vary"]):
                         builder.add(group, variant.name, variant.table)
                         varied[variant.name] = variant.difference
                 else:

@@ -21,7 +21,8 @@ class Places:
         try:
             yield
         except ValueError as error:
-            raise self._located(error, table, f"[{table}]", 0) from error
+            heading = f"[{table}]" if table else ""  # "[]" would match an empty list.
+            raise self._located(error, table, heading, 0) from error
 
     @contextmanager
     def in_run(self, number: int) -> Iterator[None]:

@@ -22,7 +22,7 @@ def pick(word: object, choices: Collection[str], what: str) -> str:
     if isinstance(word, str) and word in choices:
         return word
     for choice in choices:
-        if folded(choice) == folded(str(word)):
+        if _folded(choice) == _folded(str(word)):
             return choice
     close = get_close_matches(str(word), choices, 1)
     hint = f"did you mean {close[0]!r}?" if close else f"there are: {', '.join(choices) or 'none'}"
@@ -34,6 +34,17 @@ def known_keys(table: object, keys: Collection[str]) -> dict[str, Any]:
     if len(checked) < len(as_table(table)):
         raise SettingError("a key is given twice, in two spellings")
     return checked
+
+
+def split_keys(table: object, keys: Collection[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those of the keys that the table has, in any spelling, and the rest of the table."""
+    given, rest = {}, {}
+    for key, value in as_table(table).items():
+        if _folded(str(key)) in keys:
+            given[key] = value
+        else:
+            rest[key] = value
+    return known_keys(given, keys), rest
 
 
 def as_table(value: object) -> Mapping[str, Any]:
@@ -83,5 +94,5 @@ def _writable(value: object, may_be_none: bool) -> bool:
     return value is not None or may_be_none
 
 
-def folded(word: str) -> str:
+def _folded(word: str) -> str:
     return word.strip().casefold().replace("-", "_")

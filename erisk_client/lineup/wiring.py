@@ -7,15 +7,14 @@ from typing import Any
 from erisk_client.engine.part import Part
 from erisk_client.engine.plan import Gate, Wiring
 from erisk_client.engine.scorer import Scorer
-from erisk_client.lineup.settings import SettingError, convert, folded, known_keys
+from erisk_client.lineup.settings import SettingError, convert, known_keys, split_keys
 
 
 def split_wiring(cls: type[Part], table: Mapping[str, Any]) -> tuple[Wiring, dict[str, Any]]:
     """The wiring, and the rest of the table. A class's own setting of the same name comes first."""
     keys = {"context", "reads", "only_if"} if issubclass(cls, Scorer) else {"context"}
     keys -= {field.name for field in fields(cls)}
-    given = known_keys({key: table[key] for key in table if folded(key) in keys}, keys)
-    rest = {key: value for key, value in table.items() if folded(key) not in keys}
+    given, rest = split_keys(table, keys)
     wiring = Wiring(
         context=convert("context", given.get("context"), bool | None),
         reads=convert("reads", given.get("reads", ()), tuple[str, ...]),

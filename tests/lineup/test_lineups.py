@@ -117,3 +117,16 @@ def test_a_trained_models_file_is_still_found_from_another_folder(tmp_path):
     text = '[scorers.s]\nkind = "sklearn"\npath = "old.skops"\n[[runs]]\nscorer = "s"\naim = "f1"'
     document = read(tmp_path, text).document_in(tmp_path / "tuned")
     assert document["scorers"]["s"]["path"] == "../old.skops"
+
+
+def test_a_mistake_at_the_top_has_its_line_above_an_empty_list(tmp_path):
+    text = "context = 3\n" + CLEAN.replace('model = "logistic"', "reads = []")
+    with pytest.raises(InputError, match="line 1: context = 3"):
+        read(tmp_path, text)
+
+
+def test_vary_may_be_in_any_letter_case():
+    text = CLEAN.replace('model = "logistic"', "Vary = { Params.C = [1, 2] }\nPARAMS.tol = 0.1")
+    lineup = read_candidates(tomllib.loads(text)).lineup
+    params = [lineup.parts[name].params for name in lineup.scorers]
+    assert params == [{"tol": 0.1, "C": 1}, {"tol": 0.1, "C": 2}]
