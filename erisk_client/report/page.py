@@ -15,7 +15,6 @@ from erisk_client.report.figures.thresholds import threshold_curves
 from erisk_client.report.figures.time import time_by_round, time_by_stage
 from erisk_client.report.history import history_table
 from erisk_client.report.html import render_page
-from erisk_client.report.incidents import incidents_in_words
 from erisk_client.report.measures import decision_table, interval_table, ranking_table
 from erisk_client.report.status import facts, status_of
 from erisk_client.report.subjects import Folded, alerted_table, failures
@@ -50,7 +49,7 @@ class Report:
             "made": clock(time.time()),
             "posts": posts,
             "facts": {key: shown[key] for key in ("State", "Source", "Answers") if key in shown},
-            "incidents": incidents_in_words(spent["incidents"]) if spent["incidents"] else None,
+            "incidents": timing_tables.incidents_in_words(spent) if spent["incidents"] else None,
             "figures": {
                 "rounds": count(status["rounds"]),
                 "subjects": count(status["subjects"]),

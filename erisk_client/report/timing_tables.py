@@ -1,7 +1,6 @@
 """The words and tables of `erisk timings`, from what `timings.account` gives."""
 
 from erisk_client.report.history import history_table, was_rebuilt
-from erisk_client.report.incidents import incident_table, incidents_in_words
 from erisk_client.report.tables import (
     Column,
     Table,
@@ -15,6 +14,7 @@ from erisk_client.report.tables import (
     size,
 )
 from erisk_client.report.timings import ROUND_STAGES, Record
+from erisk_client.store.incidents import incident_summary
 from erisk_client.terminal import printable
 
 _TOTAL = Column("seconds", "Total", duration)
@@ -43,7 +43,7 @@ def headline(time: Record) -> list[str]:
     if was_rebuilt(time["history"]):
         lines.append("A rebuild changed what some runs use.")
     if time["incidents"]:
-        lines.append(incidents_in_words(time["incidents"]))
+        lines.append(incidents_in_words(time))
     if time["downtime"]:
         launches = plural(len(time["by_launch"]), "launch")
         lines.append(f"It was also down for {duration(time['downtime'])} between {launches}.")
@@ -54,6 +54,10 @@ def headline(time: Record) -> list[str]:
             pace += f", or {slower} with downtime"
         lines.append(f"Per writing and run (time / rounds / runs): {pace}.")
     return lines
+
+
+def incidents_in_words(time: Record) -> str:
+    return f"Incidents: {incident_summary(incident['kind'] for incident in time['incidents'])}."
 
 
 def _largest_stage(time: Record) -> str:
@@ -178,7 +182,14 @@ def by_cause(time: Record) -> Table:
 
 
 def by_incident(time: Record) -> Table:
-    return incident_table(time["incidents"])
+    columns = [
+        Column("time", "Time (UTC)", clock),
+        Column("round", "Round", str),
+        Column("run", "Run", str),
+        Column("kind", "Kind"),
+        Column("detail", "What happened"),
+    ]
+    return Table("Incidents", columns, time["incidents"])
 
 
 def by_launch(time: Record) -> Table:
