@@ -19,7 +19,7 @@ def author_folds(parties: Parties, offends: Bools) -> list[tuple[Bools, Bools]]:
     """
     numbers: dict[str, int] = {}
     author = np.array([numbers.setdefault(name, len(numbers)) for name in parties.authors])
-    suspicious = parties.members @ offends > 0
+    suspicious = parties.conversations_with(offends)
     chains = _groups(parties, author, np.ones(len(author), bool))
     by_offender = _groups(parties, author, offends)
     one_chain_holds_most = np.bincount(chains[suspicious]).max() > suspicious.sum() / 2
@@ -29,7 +29,7 @@ def author_folds(parties: Parties, offends: Bools) -> list[tuple[Bools, Bools]]:
         for number in np.unique(fold):
             held = fold == number
             shared = np.isin(author, author[held[parties.conversation]])
-            training = parties.members @ shared == 0
+            training = ~parties.conversations_with(shared)
             folds.append((training, held))
         if all(suspicious[training].any() for training, _ in folds):
             return folds

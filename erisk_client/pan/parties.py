@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from erisk_client.data.chat import Conversation
-from erisk_client.engine.arrays import Floats, Ints, Sparse, offsets
+from erisk_client.engine.arrays import Bools, Floats, Ints, Sparse, offsets
 from erisk_client.features.cleaning import REVISION, words_of
 from erisk_client.features.words import Words
 from erisk_client.pan.behaviour import behaviour_of
@@ -53,6 +53,10 @@ class Parties:
         """Conversations × parties."""
         count = len(self.authors)
         return csr_matrix((np.ones(count, np.int32), np.arange(count), offsets(self.sizes)))
+
+    def conversations_with(self, chosen: Bools) -> Bools:
+        """For each conversation, whether any of the chosen parties is in it."""
+        return np.asarray(self.members @ chosen > 0)
 
 
 def words_in(texts: Iterable[str], revision: int) -> Words:

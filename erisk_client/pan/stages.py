@@ -91,7 +91,7 @@ class Stages:
     def fit(self, rows: Rows, offends: Bools, conversations: Bools) -> None:
         """Learn from these conversations."""
         parties = rows.parties
-        suspicious = parties.members @ offends > 0
+        suspicious = parties.conversations_with(offends)
         kept = conversations[parties.conversation]
         self._fit("party", rows.of_parties[kept], offends[kept])
         self._fit("conversation", rows.of_conversations[conversations], suspicious[conversations])

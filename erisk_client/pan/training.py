@@ -139,7 +139,7 @@ def _fit(
     stages, settings = Stages(), DetectorSettings(min_messages)
     rows = stages.fit_words(parties)
     offends = np.array([author in offenders for author in parties.authors])
-    suspicious = parties.members @ offends > 0
+    suspicious = parties.conversations_with(offends)
     out_of_fold = None
     if folds := author_folds(parties, offends):
         evidence = np.empty((len(offends), 2))
