@@ -77,9 +77,9 @@ class Models(Plan):
         )
 
     @classmethod
-    def save(cls, lineup: Lineup, out: Path, overwrite: bool = False) -> "Models":
+    def save(cls, lineup: Lineup, out: Path) -> "Models":
         """Write a fitted line-up and read it back, so that what is tried is what was stored."""
-        with drafting(out, overwrite) as folder:
+        with drafting(out, overwrite=False) as folder:
             write_folder(folder, lineup)
         return cls.load(out, allow_code=lineup.code.allowed)
 

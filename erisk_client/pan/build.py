@@ -54,9 +54,9 @@ def build(
     paths: Sequence[Path],
     out: Path,
     rules: Rules,
-    names: Path | None = None,
-    offenders: Path | None = None,
-    force: bool = False,
+    names: Path | None,
+    offenders: Path | None,
+    force: bool,
 ) -> Built:
     """Write the collection; with `names`, who each id is; with `offenders`, labels beside it."""
     files = log_files(paths)

@@ -70,11 +70,7 @@ def rank_authors(collection: Collection, detector: Detector) -> tuple[Ranking, C
 
 
 def identify(
-    collection: Collection,
-    detector: Detector,
-    out: Path,
-    review: int = 100,
-    all_lines: bool = False,
+    collection: Collection, detector: Detector, out: Path, review: int, all_lines: bool
 ) -> Findings:
     """Write both runs and the ranked list, which quotes the flagged and the next `review`."""
     ranking, dropped = rank_authors(collection, detector)
