@@ -24,16 +24,14 @@ from erisk_client.engine.policy import Aim, Policy, Standing
 from erisk_client.engine.scorer import Scorer
 from erisk_client.engine.subject import Subject, SubjectScorer
 from erisk_client.errors import EriskError, InputError, TryAgainError
-from erisk_client.evaluation.campaign import measure_campaign
+from erisk_client.evaluation import campaign as measuring
 from erisk_client.evaluation.comparison import read_comparison
 from erisk_client.evaluation.decisions import PENALTY
-from erisk_client.evaluation.truth import match_labels
 from erisk_client.features.cleaning import clean
 from erisk_client.formats import dates
 from erisk_client.formats.threads import merged
 from erisk_client.lineup.models import Models
 from erisk_client.lineup.parsing import LineupLike, read_candidates, read_lineup
-from erisk_client.store.reading import snapshot
 from erisk_client.training import retuning, tuning
 from erisk_client.training import train as fitting
 from erisk_client.training.tuning import Tuning
@@ -263,11 +261,7 @@ def evaluate(
         for run in evaluate("try.db", "test-labels.txt"):
             print(run["name"], run["f_latency"])
     """
-    with snapshot(Path(db)) as campaign:
-        truth = match_labels(campaign, _labels(labels), skip_unlabelled=skip_unlabelled)
-        for remark in truth.remarks:
-            warnings.warn(remark, stacklevel=2)
-        return measure_campaign(campaign, truth, penalty).records()
+    return measuring.evaluate(db, _labels(labels), penalty, skip_unlabelled)
 
 
 def compare(

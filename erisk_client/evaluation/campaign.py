@@ -109,7 +109,7 @@ def intervals(estimates: Estimates) -> dict[str, list[float] | None]:
 def evaluate(
     db: Path | str, labels: Mapping[str, int], p: float = PENALTY, skip_unlabelled: bool = False
 ) -> list[dict[str, Any]]:
-    """As `erisk_client.evaluate`. It stays because the manual of 0.1.0 imports it from here."""
+    """What `erisk evaluate --json` prints. Users import this, so its name and place are fixed."""
     with snapshot(Path(db)) as campaign:
         truth = match_labels(campaign, labels, skip_unlabelled=skip_unlabelled)
         for remark in truth.remarks:

@@ -21,7 +21,7 @@ SEPARATORS = "\t,;|"
 HEADER_WITHIN = 50
 
 _LONGEST_HEADER = 1_000_000
-_TOTAL = re.compile(r"(?i)[\W_]*(?:grand )?(?:totals?|sum)\b[\W\d]*")
+_TOTAL = re.compile(r"(?i)[\W_]*(?:grand )?(?:totals?|subtotal|sum|count|average|mean)\b[\W\d]*")
 
 
 def _own_csv_module() -> Any:
@@ -84,7 +84,7 @@ def read_table(
 def without_total(
     rows: Iterable[tuple[int, T]], as_line: Callable[[T], str], path: Path
 ) -> Iterator[tuple[int, T]]:
-    """The numbered rows, less a last one that is only the word Total and figures."""
+    """The numbered rows, less a last one that is only a word such as Total, and figures."""
     last = None
     for row in rows:
         if last:

@@ -196,8 +196,9 @@ def test_names_that_differ_only_in_spelling(saved, capsys):
     assert "'zoë' and 'Zoë' are taken as different" in capsys.readouterr().err
 
 
-def test_a_last_row_of_totals_is_nobody(tmp_path):
-    assert texts(put(tmp_path / "a.csv", "subject,text,n\ns,a,1\nTotal,,1\n")) == {"s": ["a"]}
+@pytest.mark.parametrize("footer", ["Total,,1", "Subtotal,1,1", "Count:,1,", "Average,,1.5"])
+def test_a_last_row_of_totals_is_nobody(tmp_path, footer):
+    assert texts(put(tmp_path / "a.csv", f"subject,text,n\ns,a,1\n{footer}\n")) == {"s": ["a"]}
     assert "Total" in texts(put(tmp_path / "a.csv", "subject,text\ns,a\nTotal,my own words\n"))
 
 
