@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -308,7 +309,11 @@ def _paths(paths: Paths) -> list[Path]:
 
 
 def _labels(labels: Labels) -> Mapping[str, int]:
-    return labels if isinstance(labels, Mapping) else read.read_labels(Path(labels))
+    if isinstance(labels, Mapping):
+        return labels
+    if not isinstance(labels, str | PathLike):
+        raise InputError(f"labels must be one path or a dict, not a {type(labels).__name__}")
+    return read.read_labels(Path(labels))
 
 
 def _labelled(corpus: Corpus | Paths, labels: Paths) -> Corpus:

@@ -31,3 +31,8 @@ def test_help_gives_the_parameters_and_an_example(name):
 def test_a_writings_time_is_in_utc_and_a_day_alone_is_not_midnight(date, hour):
     time = time_of(Writing("a", date=date))
     assert (time and time.hour) == hour
+
+
+def test_labels_of_the_wrong_type_are_named():
+    with pytest.raises(erisk_client.EriskError, match="one path or a dict, not a list"):
+        erisk_client.compare(["a.db"], ["labels.txt"])

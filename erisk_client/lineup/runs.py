@@ -1,6 +1,7 @@
 """Reading one of a line-up's [[runs]]."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from erisk_client.engine.plan import Run
@@ -8,6 +9,7 @@ from erisk_client.engine.policy import Aim, Policy
 from erisk_client.lineup.classes import checked_settings, class_of
 from erisk_client.lineup.lineup import Lineup, RunToTune
 from erisk_client.lineup.settings import SettingError, convert, known_keys, pick
+from erisk_client.policies.crowd import Mad
 from erisk_client.policies.earliest import Halting
 from erisk_client.policies.learned import Learned
 from erisk_client.policies.search import Search
@@ -23,13 +25,18 @@ def parse_run(table: object, lineup: Lineup) -> Run:
     name = convert("name", given.get("name", scorer), str)
     aim = convert("aim", given["aim"], Aim) if "aim" in given else None
     if aim and "policy" not in given:
-        return RunToTune(name, scorer, Threshold(), Search(aim))
+        return RunToTune(name, scorer, Threshold(), search_for(aim, scorer, lineup))
 
     cls, settings = _policy_of(given["policy"], lineup)
     if cls is Halting and (aim or not isinstance(lineup.parts[scorer], Earliest)):
         raise SettingError(
             'the policy "earliest" needs an earliest scorer and no aim; '
             '"controller" trains such a rule for any scorer'
+        )
+    if cls is Mad and _leaves_some_unscored(scorer, lineup):
+        raise SettingError(
+            'the policy "mad" compares a score with everyone\'s, but only_if leaves some unscored; '
+            'use a policy such as "threshold", or an aim alone'
         )
     if aim:
         # Half of a history rule may not suit the other half's default. The search completes it.
@@ -43,6 +50,19 @@ def parse_run(table: object, lineup: Lineup) -> Run:
     source = lineup.scorer(scorer)
     check_can_alert(policy, probability=source.probability and not source.imports)
     return Run(name, scorer, policy)
+
+
+def search_for(aim: Aim, scorer: str, lineup: Lineup) -> Search:
+    """Over every kind of policy that suits the scorer."""
+    search = Search(aim)
+    if _leaves_some_unscored(scorer, lineup):
+        return replace(search, kinds=[kind for kind in search.kinds if kind is not Mad])
+    return search
+
+
+def _leaves_some_unscored(scorer: str, lineup: Lineup) -> bool:
+    gate = lineup.wiring_of(scorer).only_if
+    return gate is not None and gate.scorer is not None
 
 
 def _policy_of(given: object, lineup: Lineup) -> tuple[Any, dict[str, Any]]:

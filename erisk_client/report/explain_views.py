@@ -131,7 +131,8 @@ def matches_table(why: Why, top: int, length: int) -> Table:
 def _tables(why: Why, top: int, length: int) -> list[Table]:
     """`length` is how much of a writing fits in a row."""
     tables = [history_table(why.periods)] if was_rebuilt(why.periods) else []
-    tables.append(moves_table(why, top, length))
+    if why.moment.is_scored:
+        tables.append(moves_table(why, top, length))
     if why.matches:
         tables.append(matches_table(why, top, length))
     if why.explanation:

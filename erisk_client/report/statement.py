@@ -24,7 +24,7 @@ def statement(time: Record) -> str | None:
         sentences.append(f"The installed software was {_software(recorded)}.")
     if len(recorded) < len(worked):
         unknown = f"{len(worked) - len(recorded):,} of {plural(len(worked), 'launch')}"
-        sentences.append(f"The hardware of {unknown} was not recorded.")
+        sentences.append(f"The hardware and software of {unknown} with rounds were not recorded.")
     for row in time["by_scorer"]:
         if row["calls"]:
             sentences.append(_calls_made(row))

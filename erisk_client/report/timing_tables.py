@@ -71,8 +71,11 @@ def _largest_stage(time: Record) -> str:
 
 
 def _calls_in_words(row: Record) -> str:
-    sentence = f"{printable(row['scorer'])} made {plural(row['calls'], 'call')}"
-    sentence += f" and saved {row['saved']:,}"
+    sentence = printable(row["scorer"])
+    if row["calls"] or row["cached"] or not row["skipped"]:
+        sentence += f" made {plural(row['calls'], 'call')} and saved {row['saved']:,}"
+    else:  # A local model counts no calls.
+        sentence += f" skipped {plural(row['skipped'], 'writing')}"
     if row["waited"]:
         sentence += f"; it waited {duration(row['waited'])} to try again"
     return f"{sentence}."
@@ -161,7 +164,10 @@ def by_scorer(time: Record) -> Table:
         row | {"other": ", ".join(f"{what}: {number:,}" for what, number in row["other"].items())}
         for row in time["by_scorer"]
     ]
-    note = "A call is saved when its reply was kept from before, or when its subject is skipped."
+    note = (
+        "A call is saved when its reply was kept from before, or when its subject is skipped. "
+        "Local models count no calls."
+    )
     return Table("Calls to models", columns, rows, note=note)
 
 

@@ -1,14 +1,9 @@
 """A scikit-learn pipeline from text to probability, which a team has trained already."""
 
 import hashlib
-import io
 import pickle
-import sys
-import zipfile
 from collections.abc import Mapping
 from functools import cached_property
-from pathlib import Path
-from types import BuiltinFunctionType, FunctionType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -19,10 +14,14 @@ from erisk_client.engine.batch import Batch
 from erisk_client.engine.part import Count, Origin, State
 from erisk_client.engine.scorer import Scorer
 from erisk_client.engine.support import LOWEST_SCORE
-from erisk_client.errors import InputError
 from erisk_client.features.pretrained import scratch_folder
-from erisk_client.scorers.estimators import read_skops
 from erisk_client.scorers.labels import Label, positive_column
+from erisk_client.scorers.pipeline_files import (
+    OWN_CODE,
+    modules_named_by,
+    read_pipeline,
+    save_as_data,
+)
 from erisk_client.scorers.posts import latest
 
 if TYPE_CHECKING:
@@ -31,7 +30,6 @@ if TYPE_CHECKING:
 _SUBJECTS_AT_ONCE = 64  # Few enough that a signal is soon noticed.
 _COUNTS_AT_ONCE = 256
 _DATA, _PICKLE = "pipeline.skops", "pipeline.joblib"
-_LIBRARIES = {"sklearn", "numpy", "scipy", "joblib", *sys.stdlib_module_names}
 
 
 class TrainedPipeline(Scorer):
@@ -75,34 +73,25 @@ class TrainedPipeline(Scorer):
         import joblib
 
         source = origin.locate(self.path)
-        self._pipeline = _read(source, origin.allow_code)
+        self._pipeline = read_pipeline(source, origin.allow_code)
         with source.open("rb") as file:
             self.source_digest = hashlib.file_digest(file, "sha256").hexdigest()
-        if not hasattr(self._pipeline, "classes_"):
-            found = type(self._pipeline).__name__
-            raise ValueError(f"{self.path} holds a {found}, which is no fitted classifier")
-        self.column = positive_column(list(self._pipeline.classes_), self.positive)
-        self.gives_probabilities = hasattr(self._pipeline, "predict_proba")
-        try:
-            self._predict(self._pipeline, ["A first text.", "And a second one."])
-        except Exception as error:
-            first_line = str(error).partition("\n")[0]
-            raise ValueError(
-                f"{self.path} cannot score a list of texts; save the vectorizer and the classifier "
-                f"as one Pipeline ({type(error).__name__}: {first_line})"
-            ) from error
+        self._check_is_classifier()
         if not self.last:
             self._choose_how_to_read()
         self.folder = scratch_folder()
-        self.is_pickled = not _save_as_data(self._pipeline, self.folder / _DATA)
+        self.is_pickled = not save_as_data(self._pipeline, self.folder / _DATA)
         if self.is_pickled:
-            joblib.dump(self._pipeline, self.folder / _PICKLE)
-            self.named_modules: list[str] = _modules_named_by(self._pipeline)
+            try:
+                joblib.dump(self._pipeline, self.folder / _PICKLE)
+            except pickle.PicklingError as error:
+                raise ValueError(f"{self.path} cannot be stored ({error}); {OWN_CODE}") from error
+            self.named_modules: list[str] = modules_named_by(self._pipeline)
 
     def check_ready(self) -> None:
         if not hasattr(self, "_pipeline"):
             file = self.folder / (_PICKLE if self.is_pickled else _DATA)
-            self._pipeline = _read(file, allow_code=self.is_pickled)
+            self._pipeline = read_pipeline(file, allow_code=self.is_pickled)
 
     def initial_state(self) -> Mapping[str, ArrayLike]:
         return {"counted": 0} if self.keeps_counts else {}
@@ -131,6 +120,28 @@ class TrainedPipeline(Scorer):
             scores[rows] = self._predict(self._counted.on_counts, counts)
         return scores
 
+    def _check_is_classifier(self) -> None:
+        pipeline, advice = self._pipeline, "save the vectorizer and the classifier as one Pipeline"
+        if not hasattr(pipeline, "classes_"):
+            found = type(pipeline).__name__
+            raise ValueError(
+                f"{self.path} holds a {found}, which is no fitted classifier; {advice}"
+            )
+        self.column = positive_column(list(pipeline.classes_), self.positive)
+        self.gives_probabilities = hasattr(pipeline, "predict_proba")
+        if not self.gives_probabilities and not hasattr(pipeline, "decision_function"):
+            raise ValueError(
+                f"{self.path} gives no scores: it has neither predict_proba nor decision_function"
+            )
+        try:
+            self._predict(pipeline, ["A first text.", "And a second one."])
+        except Exception as error:
+            first_line = str(error).partition("\n")[0]
+            raise ValueError(
+                f"{self.path} cannot score a list of texts; {advice} "
+                f"({type(error).__name__}: {first_line})"
+            ) from error
+
     def _choose_how_to_read(self) -> None:
         from erisk_client.scorers.counted_pipeline import CountedPipeline, NotCountableError
 
@@ -153,53 +164,3 @@ class TrainedPipeline(Scorer):
         if margins.ndim == 2:
             return margins[:, self.column]
         return margins if self.column == 1 else -margins
-
-
-def _read(path: Path, allow_code: bool) -> Any:
-    import joblib
-
-    if not path.is_file():
-        raise ValueError(f"{path}: no such file")
-    is_skops = path.suffix.lower() == ".skops"
-    if not is_skops and not allow_code:
-        raise ValueError(
-            f"{path} is taken for a pickle, and reading one can run code; "
-            "pass --allow-code, or save the pipeline as a .skops file"
-        )
-    try:
-        return read_skops(path, allow_code) if is_skops else joblib.load(path)
-    except Exception as error:
-        cause = error if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
-        raise InputError(f"{path}: cannot be read: {cause}") from error
-
-
-def _modules_named_by(pipeline: Any) -> list[str]:
-    """A pickle holds only the names of functions and classes, so their code can change under it."""
-    modules: set[str] = set()
-
-    class Noting(pickle.Pickler):
-        def reducer_override(self, value: Any) -> Any:
-            if isinstance(value, type | FunctionType | BuiltinFunctionType) and value.__module__:
-                modules.add(value.__module__)
-            return NotImplemented
-
-    Noting(io.BytesIO()).dump(pipeline)
-    return sorted(name for name in modules if name.partition(".")[0] not in _LIBRARIES)
-
-
-def _save_as_data(pipeline: Any, path: Path) -> bool:
-    """Whether it could be saved so that reading it runs no code."""
-    import skops.io
-
-    # skops gives each NumPy integer a file of its own, and would take minutes over a vocabulary.
-    steps = pipeline.get_params().values() if hasattr(pipeline, "get_params") else []
-    for step in steps:
-        if isinstance(vocabulary := getattr(step, "vocabulary_", None), dict):
-            vocabulary.update({term: int(column) for term, column in vocabulary.items()})
-    try:
-        skops.io.dump(pipeline, path, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
-        read_skops(path, allow_code=False)
-    except Exception:
-        path.unlink(missing_ok=True)
-        return False
-    return True

@@ -58,7 +58,7 @@ def train(
         stored = Models.load(folder, allow_code=lineup.code.allowed)
         with _on_trial(lineup):
             try_out(stored, tried=earlier.unchanged_in(stored) if earlier else ())
-    _tell_of_slow_pipelines(fitted)
+    _tell_of_pipelines(fitted)
     return Models.load(out, allow_code=lineup.code.allowed)
 
 
@@ -174,9 +174,13 @@ def _tell(lineup: Lineup, reused: Reused, folder: Path) -> None:
     note(f"Kept from {folder}: {kept}. New or changed: {new}")
 
 
-def _tell_of_slow_pipelines(lineup: Lineup) -> None:
+def _tell_of_pipelines(lineup: Lineup) -> None:
     for name, part in lineup.parts.items():
-        if isinstance(part, TrainedPipeline) and part.why_slow:
+        if not isinstance(part, TrainedPipeline):
+            continue
+        if part.is_pickled:
+            note(f"{name}: cannot be stored as plain data, so every command needs --allow-code")
+        if part.why_slow:
             note(
                 f"{name}: will read whole histories in every round, since {part.why_slow}."
                 " Late rounds can take minutes; `last = 100` reads only the latest writings"

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from itertools import cycle, islice
 from pathlib import Path
@@ -22,8 +22,9 @@ from erisk_client.evaluation.decisions import LOWER_IS_BETTER, decision_measures
 from erisk_client.lineup.candidates import Candidates
 from erisk_client.lineup.lineup import Lineup
 from erisk_client.lineup.parsing import MAX_RUNS
+from erisk_client.lineup.runs import search_for
 from erisk_client.lineup.settings import convert
-from erisk_client.policies.search import Choice, Search, choose
+from erisk_client.policies.search import Choice, choose
 from erisk_client.terminal import note, progress
 from erisk_client.training.fitting import examples_for, fit_features, fit_scorers
 from erisk_client.training.folds import out_of_fold
@@ -132,7 +133,10 @@ def tune_policies(
     lineup, share = candidates.lineup, wishes.positive_share
     labels = next(iter(scores.values())).labels
     pairs = [(aim, name) for aim in wishes.aims for name in lineup.scorers if name in scores]
-    tasks = (delayed(choose)(Search(aim, share=share), scores[name]) for aim, name in pairs)
+    tasks = (
+        delayed(choose)(replace(search_for(aim, name, lineup), share=share), scores[name])
+        for aim, name in pairs
+    )
     choices = progress(Parallel(jobs, return_as="generator")(tasks), "policies", len(pairs))
     found = [
         Candidate(aim, name, choice, _measures(choice.delays, labels, share))

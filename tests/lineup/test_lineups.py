@@ -94,7 +94,7 @@ def test_vary_gives_every_combination(tmp_path):
 def test_wiring_survives_being_written_out():
     judge = {"kind": "sklearn", "path": "p", "Only-If": {"Scorer": "ss3", "above": 1}}
     scorers = {"ss3": {"kind": "ss3", "context": True}, "judge": judge | {"reads": ["ss3"]}}
-    lineup = read_lineup({"scorers": scorers, "runs": [{"scorer": "judge", "policy": "mad"}]})
+    lineup = read_lineup({"scorers": scorers, "runs": [{"scorer": "judge", "policy": "moving"}]})
     again = read_lineup(tomllib.loads(tomli_w.dumps(lineup.document())))
     assert again.wiring == lineup.wiring
     assert again.wiring_of("judge") == Wiring(reads=("ss3",), only_if=Gate("ss3", 1.0))

@@ -122,7 +122,9 @@ def test_the_statement_for_a_paper(cli, tmp_path):
         tmp_path / "c.db", launches=[*LAUNCHES, (3, 1095, 1095, "stopped", "", None)]
     )
     unknown = cli("timings", "--db", db, "--json").json["statement"]
-    assert unknown.endswith("The hardware of 2 of 2 launches was not recorded.")
+    assert unknown.endswith(
+        "The hardware and software of 2 of 2 launches with rounds were not recorded."
+    )
     add_rows(
         db,
         tables.launch_details,

@@ -4,11 +4,14 @@ import shutil
 from dataclasses import replace
 from itertools import pairwise
 
+import cloudpickle
 import joblib
 import numpy as np
 import pytest
+import sklearn
 import skops.io
 from sklearn.base import clone
+from sklearn.ensemble import VotingClassifier
 from sklearn.feature_extraction.text import (
     CountVectorizer,
     HashingVectorizer,
@@ -23,6 +26,8 @@ from sklearn.svm import LinearSVC
 from erisk_client import Models, check_lineup, train
 from erisk_client.data.text import text_of
 from erisk_client.errors import InputError
+from erisk_client.lineup.parsing import read_lineup
+from erisk_client.policies.crowd import Mad
 from tests.pretrained import save_tiny_classifier
 from tests.streams import TEST, TRAIN, corpus_of, joined, labels_of, streamed
 
@@ -92,7 +97,9 @@ def pipelines():
     regression = LogisticRegression(C=10)
     words = make_pipeline(CountVectorizer(ngram_range=(1, 2)), TfidfTransformer())
     grams = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4), dtype=np.float32)
-    union = FeatureUnion([("w", words), ("g", grams)], transformer_weights={"g": 0.5})
+    union = FeatureUnion(
+        [("w", words), ("x", "drop"), ("g", grams)], transformer_weights={"g": 0.5}
+    )
     search = GridSearchCV(make_pipeline(TfidfVectorizer(), regression), {}, cv=2)
     yield True, search
     yield True, make_pipeline(union, regression)
@@ -141,6 +148,29 @@ def test_a_pipeline_that_names_a_teams_function_stays_code(source, tmp_path):
     assert_scores_as(models, lambda texts: pipeline.predict_proba(texts)[:, 1])
 
 
+@pytest.mark.parametrize(
+    ("name", "dump"), [("old.joblib", joblib.dump), ("old.skops", skops.io.dump)]
+)
+def test_a_pipeline_of_another_scikit_learn_is_refused(source, tmp_path, monkeypatch, name, dump):
+    def saved_by(version):
+        with monkeypatch.context() as patch:
+            patch.setattr(sklearn.base, "__version__", version)
+            dump(fitted(LogisticRegression()), source / name)
+        return {"kind": "sklearn", "path": str(source / name)}
+
+    with pytest.raises(InputError, match=r"pip install scikit-learn==1\.3\.2"):
+        imported(saved_by("1.3.2"), tmp_path, allow_code=True)
+    imported(saved_by(sklearn.__version__.rpartition(".")[0] + ".99"), tmp_path, allow_code=True)
+
+
+def test_a_pipeline_with_a_lambda_is_refused_with_advice(source, tmp_path):
+    pipeline = make_pipeline(TfidfVectorizer(preprocessor=lambda text: text), LogisticRegression())
+    pipeline.fit(joined(TRAIN), labels_of(TRAIN))
+    (source / "old.pkl").write_bytes(cloudpickle.dumps(pipeline))
+    with pytest.raises(InputError, match="defined with def"):
+        imported({"kind": "sklearn", "path": str(source / "old.pkl")}, tmp_path, allow_code=True)
+
+
 def shout(text):
     return text.upper()
 
@@ -151,6 +181,7 @@ def shout(text):
         (lambda: fitted(LogisticRegression())[-1], "as one Pipeline"),
         (lambda: make_pipeline(TfidfVectorizer(), LogisticRegression()), "no fitted classifier"),
         (dict, "holds a dict"),
+        (lambda: fitted(VotingClassifier([("a", LinearSVC())])), "gives no scores"),
     ],
 )
 def test_what_is_no_text_pipeline_is_refused(source, tmp_path, content, message):
@@ -238,6 +269,16 @@ def test_the_same_source_gives_the_same_fingerprint(source, tmp_path, kind):
 
     path = save(1)
     assert fingerprint(path, "a") == fingerprint(path, "b") != fingerprint(save(2), "c")
+
+
+def test_mad_is_kept_from_a_scorer_that_leaves_subjects_unscored():
+    ss3 = {"kind": "pyss3", "path": "old.ss3m"}
+    scorers = {"cheap": ss3, "gated": ss3 | {"only_if": {"scorer": "cheap", "above": 0.0}}}
+    with pytest.raises(InputError, match="only_if leaves some unscored"):
+        read_lineup({"scorers": scorers, "runs": [{"scorer": "gated", "policy": "mad"}]})
+    runs = [{"scorer": name, "aim": "f1"} for name in scorers]
+    tuned = read_lineup({"scorers": scorers, "runs": runs}).runs
+    assert [Mad in run.search.kinds for run in tuned] == [True, False]
 
 
 def test_they_keep_the_contract(source):
