@@ -71,7 +71,9 @@ class Network(nn.Module):
         stretches, memory = [], None
         # Where the CPU has bfloat16, training takes half the time. The weights stay float32.
         rough = self.training and device() == "cpu" and has_bfloat16()
-        with torch.autocast("cpu", torch.bfloat16, enabled=rough):
+        # All threads share the cache of rounded weights, and one that clears it would change
+        # how the network beside it adds up its gradients.
+        with torch.autocast("cpu", torch.bfloat16, enabled=rough, cache_enabled=False):
             for stretch in vectors.split(_STEPS_AT_ONCE, dim=1):
                 states, memory = self.lstm(stretch, memory)
                 stretches.append(states.float())

@@ -9,12 +9,14 @@ import pytest
 import torch
 
 from erisk_client import terminal
+from erisk_client.demo.synthetic import make_corpus
 from erisk_client.engine.threads import in_background
 from erisk_client.errors import InputError
 from erisk_client.features.doc2vec import Doc2vec
+from erisk_client.features.encoder import has_bfloat16
 from erisk_client.lineup.parsing import read_lineup
 from erisk_client.training.train import fit_lineup
-from tests.streams import TRAIN
+from tests.streams import TRAIN, around
 
 LINEUP = """
 [features]
@@ -67,6 +69,21 @@ def test_the_number_of_cores_changes_no_byte(shell, synthetic, lineup, tmp_path)
     for one in [*learned, tmp_path / "one" / "training.npz"]:
         other = tmp_path / "all" / one.relative_to(tmp_path / "one")
         assert one.read_bytes() == other.read_bytes()
+
+
+@pytest.mark.skipif(not has_bfloat16(), reason="without it, nothing is rounded")
+def test_a_network_that_ends_a_pass_does_not_disturb_the_one_beside_it():
+    def learned():
+        scorer = {"kind": "earliest", "hidden": 16, "epochs": 3}
+        lineup = around(scorer, {"kind": "doc2vec", "size": 16, "epochs": 1})
+        return fit_lineup(lineup, make_corpus(8, 150)).parts["s"].gates.tobytes()
+
+    alone = learned()
+    # Another thread does this whenever it leaves autocast. Here it is done after every layer.
+    with torch.nn.modules.module.register_module_forward_hook(
+        lambda *_: torch.clear_autocast_cache()
+    ):
+        assert learned() == alone
 
 
 def test_a_failure_stops_the_part_beside_it(lineup, two_cores, monkeypatch):
