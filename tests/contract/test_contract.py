@@ -94,7 +94,7 @@ def test_histories_memories_gates_and_a_remote_models_kept_replies_keep_the_cont
         "reader": {"kind": keepers.Reader, "reads": ["judge"]},
     }
     runs = [
-        {"scorer": "judge", "policy": "mad"},
+        {"scorer": "judge", "policy": "history"},
         {"scorer": "reader", "policy": {"kind": keepers.Silence}},
     ]
     check_lineup({"scorers": scorers, "runs": runs})
