@@ -5,11 +5,13 @@ from pathlib import Path
 
 from benchmarks.measuring import measure
 from benchmarks.workload import (
+    PAPER_SIZE,
+    even_corpus,
     live,
     options,
+    paper_sized_corpus,
     per_round,
     practice_server,
-    resample,
     t1_models,
     uneven,
     workspace,
@@ -17,8 +19,8 @@ from benchmarks.workload import (
 
 
 def paper_sized(data, folder, models):
-    lengths = uneven(2348, 1_100_000)
-    corpus = resample(data, folder / "paper-sized.jsonl", lengths)
+    lengths = uneven(*PAPER_SIZE)
+    corpus = paper_sized_corpus(data, folder)
     with tempfile.TemporaryDirectory() as scratch, practice_server(corpus) as server:
         command = "run", "--models", models, *server, "--db", Path(scratch, "c.db")
         first = measure(*command, "--max-rounds", 1900)
@@ -32,7 +34,7 @@ def paper_sized(data, folder, models):
 
 
 def flat(data, folder, models, subjects):
-    corpus = resample(data, folder / f"even-{subjects}x2002.jsonl", [2002] * subjects)
+    corpus = even_corpus(data, folder, subjects, 2002)
     measured = live(corpus, models)
     early, late = per_round(measured, 10, 110), per_round(measured, 1900, 2000)
     print(f"{subjects:,} subjects who write in every round; {measured.megabytes:,.0f} MB of memory")

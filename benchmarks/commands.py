@@ -12,6 +12,7 @@ import tomli_w
 
 import erisk_client
 from benchmarks.measuring import measure
+from benchmarks.training import corpus_of
 from benchmarks.workload import (
     live,
     options,
@@ -114,7 +115,7 @@ def discussions(data, out):
 
 
 def large(data, folder, out):
-    corpus = resample(data, folder / "1000000.jsonl", uneven(2000, 1_000_000), seed=1)
+    corpus = corpus_of(data, folder, 1_000_000)
     for name in ("quick", "default"):
         models, db = out / f"large-{name}", out / f"large-{name}.db"
         command = "train", corpus, "--lineup", name, "--out", models
@@ -122,7 +123,8 @@ def large(data, folder, out):
         show(
             f"1M writings: replay {name}", measure("replay", corpus, "--models", models, "--db", db)
         )
-    labels = folder / "1000000-labels.txt"
+    labels = corpus.with_name(f"{corpus.stem}-labels.txt")
+    models, db = out / "large-default", out / "large-default.db"
     changes("1M writings", corpus, labels, models, db, out)
     comparing("1M writings", [out / "large-quick.db", db], labels)
     own_scorer("1M writings", corpus, out)

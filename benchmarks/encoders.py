@@ -5,7 +5,6 @@ library encodes each round's texts in its usual way, on all cores, and does noth
 """
 
 import json
-import time
 
 import numpy as np
 import tomli_w
@@ -13,9 +12,16 @@ import torch
 from sentence_transformers import SentenceTransformer
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from benchmarks.measuring import measure
+from benchmarks.measuring import measure, timed
 from benchmarks.tasks import row
-from benchmarks.workload import live, options, per_round, resample, workspace
+from benchmarks.workload import (
+    even_corpus,
+    live,
+    options,
+    per_round,
+    resample,
+    workspace,
+)
 from erisk_client import Models, read_corpus
 from erisk_client.engine.engine import Engine
 
@@ -32,12 +38,6 @@ def trained(folder, name, scorer, feature=None):
         file.write_text(tomli_w.dumps({**features, "scorers": {"s": scorer}, "runs": runs}))
         measure("train", folder / "small.jsonl", "--lineup", file, "--out", folder / name)
     return folder / name
-
-
-def timed(work, *arguments):
-    started = time.perf_counter()
-    result = work(*arguments)
-    return time.perf_counter() - started, result
 
 
 def ours(stream, models):
@@ -131,8 +131,7 @@ def main():
     given = options(__doc__, subjects=2348, screening_rounds=30, only="")
     with workspace(given.dir) as folder:
         resample(given.data, folder / "small.jsonl", [2] * 40)
-        path = folder / f"even-{given.subjects}x{ROUNDS}.jsonl"
-        stream = resample(given.data, path, [ROUNDS] * given.subjects)
+        stream = even_corpus(given.data, folder, given.subjects, ROUNDS)
         corpus = read_corpus(stream)
         print(row("Kind", "Precision", "Library, s", "Ours, s", "Times faster", "Agreement"))
         print(row("---", "---", "---:", "---:", "---:", "---"))

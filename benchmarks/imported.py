@@ -5,7 +5,6 @@ timed on a tenth of the subjects, and its time is multiplied by ten.
 """
 
 import tempfile
-import time
 from pathlib import Path
 
 import joblib
@@ -14,7 +13,16 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
-from benchmarks.workload import live, options, per_round, resample, uneven, workspace
+from benchmarks.measuring import timed
+from benchmarks.workload import (
+    even_corpus,
+    live,
+    options,
+    paper_sized_corpus,
+    per_round,
+    training_corpus,
+    workspace,
+)
 from erisk_client import read_corpus, train
 
 
@@ -42,9 +50,9 @@ def trained(corpus, scratch):
 def main():
     given = options(__doc__, subjects=2348, rounds=100, parts="rounds,campaign")
     with workspace(given.dir) as folder, tempfile.TemporaryDirectory() as scratch:
-        training = resample(given.data, folder / "train-700.jsonl", [30] * 700, seed=700)
-        path = folder / f"even-{given.subjects}x{given.rounds}.jsonl"
-        corpus = read_corpus(resample(given.data, path, [given.rounds] * given.subjects))
+        training = training_corpus(given.data, folder)
+        path = even_corpus(given.data, folder, given.subjects, given.rounds)
+        corpus = read_corpus(path)
         for name, table, library in trained(read_corpus(training), Path(scratch)):
             lineup = {"scorers": {"s": table}, "runs": [{"scorer": "s", "policy": "threshold"}]}
             models = train(None, Path(scratch, name), lineup=lineup, allow_code=True).folder
@@ -52,14 +60,12 @@ def main():
             for number in (5, given.rounds - 5):
                 ours, _ = per_round(measured, number - 3, number + 2)
                 texts = documents(corpus, corpus.subjects[::10], number, table.get("last"))
-                started = time.perf_counter()
-                library(texts)
-                plain = 10 * (time.perf_counter() - started)
+                tenth, _ = timed(library, texts)
+                plain = 10 * tenth
                 times = f"{ours:.2f} s against {plain:.2f} s, {plain / ours:.1f} times faster"
                 print(f"{name}, round {number}: {times}", flush=True)
             if table["kind"] == "sklearn" and "campaign" in given.parts:
-                lengths = uneven(2348, 1_100_000)
-                whole = live(resample(given.data, folder / "paper-sized.jsonl", lengths), models)
+                whole = live(paper_sized_corpus(given.data, folder), models)
                 print(f"  1.1 million writings: {whole.seconds:.0f} s, {whole.megabytes:,.0f} MB")
 
 

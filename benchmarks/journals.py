@@ -5,7 +5,14 @@ Both are measured on the same disk. `--shared FOLDER` adds a run on a real netwo
 
 import sys
 
-from benchmarks.workload import live, options, per_round, resample, t1_models, workspace
+from benchmarks.workload import (
+    even_corpus,
+    live,
+    options,
+    per_round,
+    t1_models,
+    workspace,
+)
 
 _AS_IF_SHARED = [
     sys.executable,
@@ -24,8 +31,7 @@ def main():
         models = t1_models(given.data, folder)
         print(f"{'':20}{'subjects':>9}{'s a round':>11}{'MB a round':>12}")
         for subjects in (2348, 50):
-            path = folder / f"even-{subjects}x{given.rounds}.jsonl"
-            corpus = resample(given.data, path, [given.rounds] * subjects)
+            corpus = even_corpus(given.data, folder, subjects, given.rounds)
             for name, way in ways.items():
                 seconds, written = per_round(live(corpus, models, **way), 2, given.rounds - 2)
                 print(f"{name:20}{subjects:9,}{seconds:11.3f}{written / 1e6:12.1f}", flush=True)

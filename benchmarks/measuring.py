@@ -1,4 +1,4 @@
-"""Timing a real child process."""
+"""Timing a call, or a real child process."""
 
 import os
 import subprocess
@@ -32,6 +32,13 @@ class Measured(NamedTuple):
     """Peak resident memory."""
     rounds: list
     """For each round that it logged: seconds since the start, and bytes written by then."""
+
+
+def timed(work, *arguments):
+    """The seconds that it takes, and its result."""
+    started = time.perf_counter()
+    result = work(*arguments)
+    return time.perf_counter() - started, result
 
 
 def measure(*arguments, program=ERISK, stdout=subprocess.DEVNULL):

@@ -5,7 +5,14 @@ from pathlib import Path
 
 from benchmarks.measuring import measure
 from benchmarks.stand_ins import CALL_SECONDS
-from benchmarks.workload import options, per_round, practice_server, resample, uneven, workspace
+from benchmarks.workload import (
+    even_corpus,
+    options,
+    paper_sized_corpus,
+    per_round,
+    practice_server,
+    workspace,
+)
 from erisk_client.lineup.models import Models
 from erisk_client.lineup.parsing import read_lineup
 
@@ -23,7 +30,7 @@ def models_of(out, name, policy="threshold", **settings):
 
 
 def slow_calls(data, folder, scratch):
-    corpus = resample(data, folder / f"even-{SUBJECTS}x7.jsonl", [7] * SUBJECTS)
+    corpus = even_corpus(data, folder, SUBJECTS, 7)
     floor = SUBJECTS * CALL_SECONDS / CONCURRENCY
     print(f"{SUBJECTS} calls of {CALL_SECONDS} s, {CONCURRENCY} at once: at least {floor:.2f} s")
     for name in ("AsyncCall", "BlockingCall"):
@@ -35,7 +42,7 @@ def slow_calls(data, folder, scratch):
 
 
 def long_histories(data, folder, scratch):
-    corpus = resample(data, folder / "paper-sized.jsonl", uneven(2348, 1_100_000))
+    corpus = paper_sized_corpus(data, folder)
     print("2,348 subjects and 1.1 million writings, paused after round 1,900")
     for name in ("newest", "History"):
         models, db = models_of(scratch / name, name), scratch / f"{name}.db"

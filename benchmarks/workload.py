@@ -15,6 +15,7 @@ from erisk_client.corpus.read import read_corpus
 from erisk_client.corpus.write import write_labels
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
+PAPER_SIZE = 2348, 1_100_000  # Subjects and writings.
 
 
 def options(description, **counts):
@@ -72,9 +73,22 @@ def uneven(subjects, writings, longest=2000):
     return [max(1, round(longest * ((n + 1) / subjects) ** power)) for n in range(subjects)]
 
 
+def even_corpus(data, folder, subjects, rounds):
+    """Everyone writes in every round."""
+    return resample(data, folder / f"even-{subjects}x{rounds}.jsonl", [rounds] * subjects)
+
+
+def paper_sized_corpus(data, folder):
+    return resample(data, folder / "paper-sized.jsonl", uneven(*PAPER_SIZE))
+
+
+def training_corpus(data, folder):
+    return resample(data, folder / "train-700.jsonl", [30] * 700, seed=700)
+
+
 def t1_models(data, folder):
     if not (folder / "t1").exists():
-        corpus = resample(data, folder / "train-700.jsonl", [30] * 700, seed=700)
+        corpus = training_corpus(data, folder)
         measure("train", corpus, "--lineup", "unsl-2021-t1", "--out", folder / "t1")
     return folder / "t1"
 

@@ -45,9 +45,9 @@ class CountedPipeline:
         return counts
 
     def _taking_counts(self, step: Any) -> Any:
-        # By exact types, since a subclass may read text in a way of its own.
         if isinstance(step, str) and step == "drop":
             return step
+        # By exact types, since a subclass may read text in a way of its own.
         if type(step) in (GridSearchCV, RandomizedSearchCV):
             return self._taking_counts(step.best_estimator_)
         if type(step) is Pipeline:
