@@ -5,7 +5,7 @@ LOWEST ?= .venv-lowest
 PYTEST := pytest --numprocesses auto --maxprocesses 4 --quiet
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-lowest docs install
+.PHONY: demo test test-cuda test-lowest docs install
 
 demo: install
 	$(BIN)/erisk demo
@@ -19,6 +19,9 @@ test: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/$(PYTEST)
+
+test-cuda: $(VENV)/.installed-dev
+	$(BIN)/pytest --quiet -m cuda
 
 # With the oldest libraries that pyproject.toml allows. It needs Python 3.11.
 test-lowest:

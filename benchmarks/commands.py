@@ -22,7 +22,7 @@ from benchmarks.workload import (
     uneven,
     workspace,
 )
-from erisk_client.data.thread import Comment, Thread
+from erisk_client.data.writing import Comment, Thread
 
 LINEUPS = ["quick", "default", "unsl-2021-t1", "unsl-2021-t2", "screening"]
 MODELS = Path(__file__).parents[1] / "models"

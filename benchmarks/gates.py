@@ -12,7 +12,8 @@ from benchmarks.tasks import labels_of, read_half, row
 from benchmarks.workload import options, workspace
 from erisk_client import SubjectScorer, train
 from erisk_client.engine.engine import Engine
-from erisk_client.lineup.parsing import built_in_lineups
+from erisk_client.lineup.parse import built_in_lineups
+from erisk_client.model.part import settings_of
 
 GATES = [
     None,
@@ -52,7 +53,7 @@ def main():
     print(row("---", *["---:"] * 5))
     with workspace(given.dir) as folder:
         screening = train(corpus, folder / "screening", lineup=lineup, overwrite=True)
-        policy = {"kind": "threshold", **screening.runs[0].policy.settings()}
+        policy = {"kind": "threshold", **settings_of(screening.runs[0].policy)}
         lineup["runs"] = [{"scorer": "judge", "policy": policy}]
         for gate in GATES:
             judge = {"kind": Judge, "reads": ["stack"]}

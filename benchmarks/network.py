@@ -15,9 +15,9 @@ from itertools import pairwise
 from pathlib import Path
 
 from erisk_client.corpus.write import write_corpus
-from erisk_client.demo.synthetic import make_corpus
-from erisk_client.lineup.parsing import read_lineup
-from erisk_client.store.viewing import open_reading
+from erisk_client.demo.synthetic import synthetic_corpus
+from erisk_client.lineup.parse import read_lineup
+from erisk_client.store.connect import open_reading
 from erisk_client.training.train import train
 from tests.processes import Command, preload
 
@@ -53,9 +53,9 @@ def main():
     preload()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        models = train(make_corpus(100, 12), read_lineup(options.lineup), folder / "models")
+        models = train(synthetic_corpus(100, 12), read_lineup(options.lineup), folder / "models")
         # Long enough that nobody leaves during the rounds that are timed.
-        corpus = make_corpus(options.subjects, 4 * (options.rounds + 1), seed=1)
+        corpus = synthetic_corpus(options.subjects, 4 * (options.rounds + 1), seed=1)
         write_corpus(corpus, folder / "corpus.jsonl")
         limit, runs = ["--max-rounds", options.rounds + 1], len(models.runs)
         compute = round_seconds(folder, "replay", folder / "corpus.jsonl", *limit)

@@ -14,12 +14,11 @@ import numpy as np
 
 from benchmarks.measuring import measure
 from erisk_client.data.writing import Writing
-from erisk_client.engine.step import Answer, Step
-from erisk_client.store import tables
-from erisk_client.store.database import open_writing
+from erisk_client.engine.state import Answer, Step
+from erisk_client.store import schema
 from erisk_client.store.identity import Identity
-from erisk_client.store.reading import snapshot
-from erisk_client.store.writer import Writer
+from erisk_client.store.snapshot import snapshot
+from erisk_client.store.write import Writer, open_writing
 
 PARTS = [["words", "linear"], ["vectors", "mlp"], ["vectors", "lstm"], ["ss3"], ["ss3"]]
 SECONDS_A_WRITING = {
@@ -75,16 +74,16 @@ def build(db, labels, subjects, rounds):
             )
 
             slices, attempts = _times(random, len(active))
-            writer.put(tables.timings, [(launch, number, *each) for each in slices])
+            writer.put(schema.timings, [(launch, number, *each) for each in slices])
             writer.put(
-                tables.attempts, [(launch, number, run, clock, *rest) for run, *rest in attempts]
+                schema.attempts, [(launch, number, run, clock, *rest) for run, *rest in attempts]
             )
             clock += sum(seconds for _, _, seconds in slices)
-            this_round = tables.rounds.c.number == number
-            connection.execute(tables.rounds.update().where(this_round).values(committed=clock))
+            this_round = schema.rounds.c.number == number
+            connection.execute(schema.rounds.update().where(this_round).values(committed=clock))
             if number in (rounds // 3, rounds - 1):
                 state = "finished" if number == rounds - 1 else "running"
-                writer.put(tables.launches, [(launch, started, clock, state, "", None)])
+                writer.put(schema.launches, [(launch, started, clock, state, "", None)])
                 launch, clock = launch + 1, clock + 600
                 started = clock
         connection.commit()

@@ -24,16 +24,16 @@ from urllib.parse import urlsplit
 import httpx
 
 from erisk_client.campaign.replay import replay
-from erisk_client.demo.synthetic import make_corpus
+from erisk_client.demo.synthetic import synthetic_corpus
 from erisk_client.errors import InputError
 from erisk_client.lab.practice.faults import Faults
 from erisk_client.lab.practice.hosting import serving
 from erisk_client.lab.practice.server import PracticeLab
 from erisk_client.lab.protocols import Kind, Protocol
-from erisk_client.lineup.parsing import read_lineup
+from erisk_client.lineup.parse import read_lineup
 from erisk_client.report.export import export
-from erisk_client.store.reading import snapshot
-from erisk_client.store.viewing import open_reading
+from erisk_client.store.connect import open_reading
+from erisk_client.store.snapshot import snapshot
 from erisk_client.training.train import train
 from tests.processes import TOKEN, Command, preload
 
@@ -137,8 +137,10 @@ def main():
     preload("httpcore", "anyio._backends._asyncio", "numba", "skops.io", "sklearn.calibration")
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(len(SETUPS)) as pool:
         folder = Path(scratch)
-        models = train(make_corpus(60, 12, options.seed), read_lineup("demo"), folder / "models")
-        corpus = make_corpus(40, options.rounds, options.seed + 1)
+        models = train(
+            synthetic_corpus(60, 12, options.seed), read_lineup("demo"), folder / "models"
+        )
+        corpus = synthetic_corpus(40, options.rounds, options.seed + 1)
         replay(corpus, models, folder / "replay.db", log_format="none")
         shared = (corpus, models, exported(folder / "replay.db"), folder)
         seeds = itertools.count(1000 * options.seed)

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from erisk_client.engine.subject import SubjectScorer
+from erisk_client.model.scorer import SubjectScorer
 
 CALL_SECONDS = 0.05
 

@@ -14,7 +14,7 @@ from benchmarks.workload import (
     workspace,
 )
 from erisk_client.lineup.models import Models
-from erisk_client.lineup.parsing import read_lineup
+from erisk_client.lineup.parse import read_lineup
 
 CODE = Path(__file__).with_name("stand_ins.py")
 SUBJECTS, CONCURRENCY = 900, 16

@@ -15,20 +15,20 @@ from typing import Any
 
 import numpy as np
 
+from erisk_client.cache import Cache
 from erisk_client.data.corpus import Corpus
 from erisk_client.data.writing import Writing
-from erisk_client.demo.synthetic import make_corpus
+from erisk_client.demo.synthetic import synthetic_corpus
 from erisk_client.engine import trial
-from erisk_client.engine.arrays import Bools
+from erisk_client.engine.calls import Services
 from erisk_client.engine.engine import Engine
-from erisk_client.engine.plan import Plan
-from erisk_client.engine.step import Answer, Known, Saved
-from erisk_client.engine.stored import Stored
-from erisk_client.engine.support import MemoryShelf, Support
-from erisk_client.errors import EriskError
+from erisk_client.engine.graph import Graph
+from erisk_client.engine.state import Answer, Known, Saved, Stored
+from erisk_client.errors import ContractError, EriskError
 from erisk_client.lineup.lineup import Lineup
 from erisk_client.lineup.models import Models
-from erisk_client.lineup.parsing import LineupLike, read_lineup
+from erisk_client.lineup.parse import LineupLike, read_lineup
+from erisk_client.model.arrays import Bools
 from erisk_client.training.train import fit_lineup
 
 Rounds = list[list[Writing]]
@@ -48,10 +48,6 @@ _ADVICE = (
     "Keep all that is remembered of a subject in `state` or `memory`, keep a remote model's "
     "replies with `subject.keep`, and use neither unseeded random numbers nor hash() of a string"
 )
-
-
-class ContractError(AssertionError):
-    """A check found a breach of the contract. The message says which run, and what to mend."""
 
 
 def check_scorer(kind: object, **settings: Any) -> None:
@@ -99,12 +95,14 @@ def check_lineup(lineup: LineupLike, corpus: Corpus | None = None) -> None:
         check_lineup("team.toml")
     """
     invented = corpus is None
-    corpus = corpus or make_corpus(24, 8)
+    corpus = corpus or synthetic_corpus(24, 8)
     with tempfile.TemporaryDirectory() as scratch:
         try:
             fitted = fit_lineup(read_lineup(lineup, allow_code=True), corpus)
             models = Models.save(fitted, Path(scratch, "models"))
             _check(fitted, _Streamer(models.folder), _awkward(corpus))
+        except ContractError:
+            raise
         except EriskError as error:
             raise ContractError(trial.in_full(error) if invented else str(error)) from error
 
@@ -122,15 +120,15 @@ class _Streamer:
     """Each stream has freshly loaded models. All share a remote model's first replies."""
 
     folder: Path
-    replies: MemoryShelf = field(default_factory=MemoryShelf)
+    replies: Cache = field(default_factory=Cache)
 
-    def engine(self, plan: Plan | None = None) -> Engine:
-        plan = plan or Models.load(self.folder, allow_code=True)
-        return Engine(plan, Support(replies=self.replies, retries=trial.RETRIES))
+    def engine(self, graph: Graph | None = None) -> Engine:
+        graph = graph or Models.load(self.folder, allow_code=True)
+        return Engine(graph, Services(replies=self.replies, retries=trial.RETRIES))
 
-    def stream(self, rounds: Rounds, plan: Plan | None = None) -> tuple[_Streamed, Stored]:
+    def stream(self, rounds: Rounds, graph: Graph | None = None) -> tuple[_Streamed, Stored]:
         stored = Stored()
-        return _stream(self.engine(plan), rounds, stored), stored
+        return _stream(self.engine(graph), rounds, stored), stored
 
     def resume(self, stored: Stored, rounds: Rounds) -> _Streamed:
         engine = self.engine()
@@ -192,11 +190,11 @@ def _check_same(expected: _Streamed, found: _Streamed, change: str) -> None:
         raise ContractError(f"{change} changed what is remembered of a subject. {_ADVICE}")
 
 
-def _check_probabilities(plan: Plan, answers: list[list[Answer]]) -> None:
-    for number, run in enumerate(plan.runs):
+def _check_probabilities(graph: Graph, answers: list[list[Answer]]) -> None:
+    for number, run in enumerate(graph.runs):
         scores = np.concatenate([by_run[number].scores for by_run in answers])
         in_range = scores.min() >= -1e-6 and scores.max() <= 1 + 1e-6
-        if plan.scorer(run.scorer).probability and not in_range:
+        if graph.scorer(run.scorer).probability and not in_range:
             raise ContractError(f"run {number}: probability is True, but scores leave 0 to 1")
 
 

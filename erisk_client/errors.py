@@ -48,8 +48,15 @@ class OutOfPatienceError(TryAgainError):
     """A feature or a scorer has asked to try again for longer than it may."""
 
 
-class SlipError(EriskError):
-    """A model broke a rule of the engine. The message follows its name, and holds no post."""
+class ContractError(EriskError, AssertionError):
+    """A feature, a scorer or a policy broke a rule of the engine. The message holds no post.
+
+    Example:
+        try:
+            check_scorer(Fading)
+        except ContractError as error:
+            print(error)
+    """
 
 
 class NeedsPersonError(EriskError):
@@ -68,6 +75,6 @@ class PartError(NeedsPersonError):
 
 
 class TrainingError(PartError, InputError):
-    """The same in training, where it is the line-up or the corpus that must be mended."""
+    """The same in training, where it is the line-up or the corpus that must be fixed."""
 
     exit_code = InputError.exit_code

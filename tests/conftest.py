@@ -54,7 +54,7 @@ def trained(once, synthetic):
     """trained(name): the model folder of a built-in line-up."""
 
     def make(folder):
-        from erisk_client.lineup.parsing import read_lineup
+        from erisk_client.lineup.parse import read_lineup
         from erisk_client.training.train import train
 
         labels = [synthetic / "train-labels.txt"]

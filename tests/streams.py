@@ -5,15 +5,15 @@ import numpy as np
 from erisk_client.data.corpus import Corpus
 from erisk_client.data.text import text_of
 from erisk_client.data.writing import Writing
-from erisk_client.demo.synthetic import make_corpus
+from erisk_client.demo.synthetic import synthetic_corpus
 from erisk_client.engine.engine import Engine
-from erisk_client.engine.plan import Run
+from erisk_client.engine.graph import Run
 from erisk_client.features.cleaning import clean
-from erisk_client.lineup.parsing import read_lineup
-from erisk_client.policies.thresholds import Threshold
+from erisk_client.lineup.parse import read_lineup
+from erisk_client.policies.rules import Threshold
 from erisk_client.training.fitting import examples_for, fit_features
 
-TRAIN = make_corpus(40, 10, seed=3)
+TRAIN = synthetic_corpus(40, 10, seed=3)
 
 
 def corpus_of(texts, labels=None):
@@ -21,7 +21,7 @@ def corpus_of(texts, labels=None):
 
 
 def _test_corpus():
-    corpus = make_corpus(7, 14, seed=4)
+    corpus = synthetic_corpus(7, 14, seed=4)
     odd = ["", "qwxv zzyzx", "I a é 日本語 नमस्ते", "tired " * 500, "", "Feeling foggy at my desk"]
     return Corpus({**corpus.histories, **corpus_of({"odd": odd}).histories})
 

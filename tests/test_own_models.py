@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 from erisk_client import evaluate, read_corpus
 from erisk_client.cli.main import app
 from erisk_client.data.text import text_of
-from erisk_client.store.reading import snapshot
+from erisk_client.store.snapshot import snapshot
 from tests.pretrained import save_tiny_classifier
 from tests.scorers.llm_server import completion, serving
 from tests.streams import TRAIN, joined, labels_of

@@ -1,1 +1,1 @@
-"""The engine that fans a round out to the runs, and the loops that step it."""
+"""Live campaigns, replays and rebuilds: the loops that step the engine and store its rounds."""

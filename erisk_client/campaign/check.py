@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from erisk_client.campaign.environment import Environment, read_environment
 from erisk_client.campaign.live import identify
-from erisk_client.campaign.notifying import Notifier
-from erisk_client.campaign.state import verify_stored
+from erisk_client.campaign.notify import Notifier
+from erisk_client.campaign.restore import verify_stored
+from erisk_client.campaign.settings import Environment, read_environment
 from erisk_client.engine.trial import try_out
 from erisk_client.errors import EriskError, InputError
 from erisk_client.files import check_writable
@@ -21,11 +21,11 @@ from erisk_client.lab.client import RequestError, connect
 from erisk_client.lab.delivery.advice import next_step
 from erisk_client.lab.settings import Settings
 from erisk_client.lineup.models import Models
-from erisk_client.store.claim import is_running
+from erisk_client.store.connect import open_reading
 from erisk_client.store.disk import describe_disk
 from erisk_client.store.identity import stored_protocol
-from erisk_client.store.reader import Reader
-from erisk_client.store.viewing import open_reading
+from erisk_client.store.lock import is_running
+from erisk_client.store.read import Reader
 
 NEEDED_BYTES = 2_000_000_000  # For 1.1 million writings.
 _LONGEST_WAIT = 60

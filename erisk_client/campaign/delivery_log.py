@@ -9,12 +9,12 @@ import msgspec
 from sqlalchemy import Connection, select
 
 from erisk_client import files
-from erisk_client.campaign.ledger import Ledger
 from erisk_client.campaign.log import Log
+from erisk_client.campaign.timing_log import TimingLog
 from erisk_client.errors import InputError
 from erisk_client.lab.delivery.state import DeliveryState
-from erisk_client.store import tables
-from erisk_client.store.incidents import incident_line
+from erisk_client.store import schema
+from erisk_client.store.snapshot import incident_line
 
 
 class _Saved(msgspec.Struct):
@@ -38,12 +38,12 @@ class StoredDeliveryLog:
         self,
         db: Path,
         connection: Connection,
-        ledger: Ledger,
+        timing_log: TimingLog,
         log: Log,
         notify: Callable[[str], None],
     ) -> None:
         self._db = db
-        self._ledger = ledger
+        self._timing_log = timing_log
         self._log = log
         self._notify = notify
         saved = _load(connection, db)
@@ -54,20 +54,20 @@ class StoredDeliveryLog:
         return self._epoch + time.monotonic()
 
     def request(self, run: int | None) -> AbstractContextManager[None]:
-        return self._ledger.request(run)
+        return self._timing_log.request(run)
 
     def served(self, number: int | None) -> None:
-        self._ledger.round = number
+        self._timing_log.round = number
 
     def record(self, state: DeliveryState, statuses: list[str]) -> None:
         saved = _Saved(state, self.now(), time.time(), time.monotonic())
-        self._ledger.add(tables.delivery_state, (0, msgspec.json.encode(saved).decode()))
+        self._timing_log.add(schema.delivery_state, (0, msgspec.json.encode(saved).decode()))
         for run, status in enumerate(statuses):
-            self._ledger.add(tables.deliveries, (state.round, run, status))
+            self._timing_log.add(schema.deliveries, (state.round, run, status))
 
     def incident(self, kind: str, number: int | None, run: int | None, detail: str) -> None:
-        row = (self._ledger.launch_id, number, run, time.time(), kind, detail)
-        self._ledger.add(tables.incidents, row)
+        row = (self._timing_log.launch_id, number, run, time.time(), kind, detail)
+        self._timing_log.add(schema.incidents, row)
         message = incident_line(kind, number, run, detail)
         self._log.event("warning", message, kind=kind, round=number, run=run)
         if kind == "stale":
@@ -82,14 +82,14 @@ class StoredDeliveryLog:
         return f"it is kept in {path}, which may hold posts"
 
     def commit(self) -> None:
-        self._ledger.commit()
+        self._timing_log.commit()
 
     async def pause(self, seconds: float, reason: str) -> None:
-        await self._ledger.pause(seconds, reason)
+        await self._timing_log.pause(seconds, reason)
 
 
 def _load(connection: Connection, db: Path) -> _Saved | None:
-    text = connection.scalar(select(tables.delivery_state.c.state))
+    text = connection.scalar(select(schema.delivery_state.c.state))
     try:
         return None if text is None else msgspec.json.decode(text, type=_Saved)
     except (ValueError, TypeError):

@@ -3,29 +3,28 @@
 import asyncio
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from erisk_client.campaign.ledger import Ledger
+from erisk_client.cache import Cache, reply_cache
 from erisk_client.campaign.log import Log
 from erisk_client.campaign.progress import RoundProgress
-from erisk_client.campaign.state import restore, runs_of
+from erisk_client.campaign.restore import restore, runs_of
+from erisk_client.campaign.timing_log import TimingLog
 from erisk_client.campaign.tracebacks import keeping_traceback
 from erisk_client.data.writing import Writing
+from erisk_client.engine.calls import Services
 from erisk_client.engine.engine import Engine
-from erisk_client.engine.step import Step, Timing
-from erisk_client.engine.support import Retries, Shelf, Support
+from erisk_client.engine.state import Step, Timing
 from erisk_client.errors import EriskError
 from erisk_client.lineup.models import Models
-from erisk_client.store import marks, tables
-from erisk_client.store.database import open_writing
+from erisk_client.retry import Retries, current_retries
+from erisk_client.store import schema
 from erisk_client.store.disk import beside
 from erisk_client.store.identity import Identity
-from erisk_client.store.reader import Reader
-from erisk_client.store.replies import reply_cache
-from erisk_client.store.shelf import FileShelf
-from erisk_client.store.writer import Writer
+from erisk_client.store.read import Reader
+from erisk_client.store.write import Writer, open_writing
 from erisk_client.versions import versions
 
 
@@ -48,17 +47,17 @@ class Launch:
     ) -> None:
         self.writer = writer
         self.reader = Reader(writer.connection, writer.path)
-        self.ledger = Ledger(writer, log, started)
+        self.timing_log = TimingLog(writer, log, started)
         self.last_round = self.reader.last_round()
         self.adopted = True
         """False while the database still names the old server or token. See `adopt`."""
-        self.may_be_behind = marks.COPY in self.reader.marks()
+        self.may_be_behind = schema.COPY in self.reader.marks()
         """Whether this is a copy that has played no round, so that more may have been sent."""
         self._models = models
         self._identity = identity
         self._log = log
-        self._progress = RoundProgress(writer, log, writer.next_launch(), self.ledger.now)
-        self._checkpoints = FileShelf(beside(writer.path, ".round"))
+        self._progress = RoundProgress(writer, log, writer.next_launch(), self.timing_log.now)
+        self._checkpoints = Cache(beside(writer.path, ".round"))
         self._round_began = started
 
     @property
@@ -72,7 +71,7 @@ class Launch:
 
     def adopt(self) -> None:
         """Store this launch's server and token as the campaign's."""
-        with self.ledger.transaction():
+        with self.timing_log.transaction():
             self._claim()
         self.adopted = True
 
@@ -92,17 +91,17 @@ class Launch:
 
     def commit(self, number: int, writings: Sequence[Writing], step: Step, status: str) -> None:
         """The round's one transaction: its writings, the state that it changed, its answers."""
-        self.ledger.itemise(step.timings)
-        with self.ledger.transaction():
+        self.timing_log.itemise(step.timings)
+        with self.timing_log.transaction():
             self.writer.add_round(number, writings, step, status)
             self._progress.store()
             if self.may_be_behind:
-                self.writer.unmark(marks.COPY)
+                self.writer.unmark(schema.COPY)
         self.last_round, self.may_be_behind = number, False
         self._checkpoints.clear()
 
     def report(self, step: Step) -> None:
-        now = self.ledger.now()
+        now = self.timing_log.now()
         seconds, self._round_began = now - self._round_began, now
         alerts = [int(answer.decisions.sum()) for answer in step.answers]
         self._log.event(
@@ -118,25 +117,25 @@ class Launch:
     def end(self, finished: bool) -> Ending:
         ending = Ending(finished, self.rounds)
         state = "finished" if finished else "paused"
-        self.ledger.stand(state, "" if finished else "--max-rounds was reached")
+        self.timing_log.stand(state, "" if finished else "--max-rounds was reached")
         self._log.event(state, str(ending), rounds=self.rounds)
         return ending
 
     @contextmanager
-    def running(self, replies: Shelf, retries: Retries) -> Iterator[None]:
+    def running(self, replies: Cache, retries: Retries) -> Iterator[None]:
         """Record the launch and load the engine; afterwards, record why it stopped early."""
         self._warn_of_new_versions()
-        with self.ledger.transaction():
+        with self.timing_log.transaction():
             if self.adopted:
                 self._claim()
             self._progress.store()
         try:
-            with keeping_traceback(self.writer.path), closing(self._checkpoints):
-                self._load(Support(self._checkpoints, replies, self._progress, retries))
+            with keeping_traceback(self.writer.path):
+                self._load(Services(self._checkpoints, replies, self._progress, retries))
                 yield
         except BaseException as error:
             with suppress(Exception):  # The disk may be full; the first error is the one to tell.
-                self.ledger.stand("stopped", _reason(error))
+                self.timing_log.stand("stopped", _reason(error))
                 with self.writer.transaction():
                     self._progress.store()
             raise
@@ -144,32 +143,32 @@ class Launch:
     @contextmanager
     def _stepping(self, number: int) -> Iterator[None]:
         """The engine itemises a finished round's time. One cut short is scoring, or retries."""
-        self.ledger.lap()
-        self.ledger.stage = "predict"
+        self.timing_log.lap()
+        self.timing_log.stage = "predict"
         try:
             with self._progress.of_round(number):
                 yield
         except BaseException:
             for part, lost in list(self._progress.lost.items()):
-                self.ledger.itemise([Timing("timeouts", part, lost.seconds)])
-                self.ledger.add(tables.usage, (number, part, "retries", lost.retries))
+                self.timing_log.itemise([Timing("timeouts", part, lost.seconds)])
+                self.timing_log.add(schema.usage, (number, part, "retries", lost.retries))
             raise
-        self.ledger.stage = "other"
+        self.timing_log.stage = "other"
 
     def _claim(self) -> None:
         models = self._models
         self.writer.claim(self._identity, str(models.folder.resolve()), runs_of(models))
 
-    def _load(self, support: Support) -> None:
-        self.engine = Engine(self._models, support)
+    def _load(self, services: Services) -> None:
+        self.engine = Engine(self._models, services)
         if self.rounds:
             restore(self.engine, self.reader, self._models)
         if not self.rounds or self.reader.state_format() is None:
-            with self.ledger.transaction():
+            with self.timing_log.transaction():
                 self.writer.put_state_format(self.engine.layout, self._models.fingerprints)
-        self.ledger.lap()
-        self.ledger.stage = "other"
-        self._round_began = self.ledger.now()
+        self.timing_log.lap()
+        self.timing_log.stage = "other"
+        self._round_began = self.timing_log.now()
 
     def _warn_of_new_versions(self) -> None:
         earlier = self.reader.launch_details()
@@ -204,11 +203,11 @@ def launching(
     With `same_campaign` another server or token is let in, but stored only by `Launch.adopt`.
     """
     started = started or time.time()
-    with open_writing(db) as connection, log.showing(), reply_cache() as replies:
+    with open_writing(db) as connection, log.showing():
         adopted = identity.verify(connection, db, same_campaign)
         launch = Launch(Writer(connection, db), models, identity, log, started)
         launch.adopted = adopted
-        with launch.running(replies, retries or Retries()):
+        with launch.running(reply_cache(), retries or current_retries()):
             doing = f"resuming after round {launch.last_round}" if launch.rounds else "starting"
             runs = f"{len(models.runs)} run{'s' * (len(models.runs) != 1)}"
             log.event("launch", f"{doing}: {runs}, {identity.source}, {db}")

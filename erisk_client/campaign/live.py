@@ -5,23 +5,24 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from erisk_client.campaign.delivery_log import StoredDeliveryLog
 from erisk_client.campaign.launch import Ending, Launch, launching
 from erisk_client.campaign.log import Log, LogFormat
-from erisk_client.campaign.signals import Stopped, on_signals
-from erisk_client.engine.step import Answer
-from erisk_client.engine.support import Retries
+from erisk_client.campaign.settings import read_environment
+from erisk_client.engine.state import Answer
 from erisk_client.errors import InputError, TryAgainError
 from erisk_client.lab.client import connect
 from erisk_client.lab.delivery.courier import Courier, Pending
 from erisk_client.lab.settings import Settings
 from erisk_client.lab.wire import Round, encode_answer
-from erisk_client.lineup.models import Models
-from erisk_client.store.identity import Identity
-from erisk_client.store.incidents import incident_summary
-from erisk_client.store.reading import Snapshot
-from erisk_client.store.statuses import MISSED, NEW
+from erisk_client.lineup.models import Models, as_models
+from erisk_client.retry import Retries
+from erisk_client.signals import Stopped, on_signals
+from erisk_client.store.identity import Identity, stored_protocol
+from erisk_client.store.schema import MISSED, NEW
+from erisk_client.store.snapshot import Snapshot, incident_summary
 
 QUIET_SECONDS = 3600.0
 """How long a campaign may make no progress before the team is notified."""
@@ -80,7 +81,9 @@ class _LiveCampaign:
         """Run the rounds, until a signal or --max-time cancels them."""
         loop, signals = asyncio.get_running_loop(), []
         rounds = asyncio.create_task(self._run_rounds())
-        helpers = [asyncio.create_task(each) for each in (self.launch.ledger.beat(), self._watch())]
+        helpers = [
+            asyncio.create_task(each) for each in (self.launch.timing_log.beat(), self._watch())
+        ]
 
         def stop(number: int) -> None:
             signals.append(number)
@@ -107,9 +110,9 @@ class _LiveCampaign:
         while True:
             await asyncio.sleep(QUIET_SECONDS / 60)
             since = self.launch.progressed
-            if self.launch.ledger.now() - since >= QUIET_SECONDS and since != told_of:
+            if self.launch.timing_log.now() - since >= QUIET_SECONDS and since != told_of:
                 told_of = since
-                waiting = self.launch.ledger.reason or "see `erisk status`"
+                waiting = self.launch.timing_log.reason or "see `erisk status`"
                 self.notify(
                     f"no progress for an hour, after {self.launch.rounds} rounds: {waiting}"
                 )
@@ -117,7 +120,7 @@ class _LiveCampaign:
     async def _run_rounds(self) -> Ending:
         launch = self.launch
         record = StoredDeliveryLog(
-            self.db, launch.writer.connection, launch.ledger, self.log, self.notify
+            self.db, launch.writer.connection, launch.timing_log, self.log, self.notify
         )
         async with connect(self.settings, runs=self.runs) as lab:
             courier = Courier(
@@ -128,7 +131,7 @@ class _LiveCampaign:
                 address_worked=launch.rounds > 0 and launch.adopted,
                 accept_gap=self.accept_gap,
             )
-            launch.ledger.lap("startup")
+            launch.timing_log.lap("startup")
             served = await self._begin(courier)
             answered = 0
             while served and answered != self.max_rounds:
@@ -150,7 +153,7 @@ class _LiveCampaign:
         pending = Pending(
             last, writings, answers, launch.reader.statuses(last), launch.may_be_behind
         )
-        launch.ledger.round = last
+        launch.timing_log.round = last
         if not launch.adopted:
             self._check_same_campaign(await courier.look(), pending)
             launch.adopt()
@@ -195,7 +198,7 @@ class _LiveCampaign:
         return [encode_answer(self.launch.engine.subjects, answer) for answer in answers]
 
     def _end(self, finished: bool) -> Ending:
-        self.launch.ledger.commit()
+        self.launch.timing_log.commit()
         campaign = Snapshot(self.db, self.launch.writer.connection)
         incidents = campaign.incidents()
         had_finished = any(launch.state == "finished" for launch in campaign.launches)
@@ -207,3 +210,12 @@ class _LiveCampaign:
         if finished and not had_finished:
             self.notify(f"{ending}; {remark}" if remark else str(ending))
         return ending
+
+
+def run(
+    models: Models | str | Path, db: str | Path, *, allow_code: bool = False, **options: Any
+) -> Ending:
+    """Start or resume a campaign. The options are those of `erisk run`."""
+    environment = read_environment(options)
+    settings = environment.lab_settings(stored_protocol(Path(db)))
+    return run_campaign(as_models(models, allow_code), settings, Path(db))

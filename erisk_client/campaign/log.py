@@ -15,6 +15,7 @@ from erisk_client.terminal import note, printable
 if TYPE_CHECKING:
     from rich.status import Status
 
+
 _PROGRESS_LINE_SECONDS = 30
 
 

@@ -1,16 +1,22 @@
 """How far a launch has got inside a slow round, for the terminal and for `status`."""
 
+import os
+import platform
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
-from erisk_client.campaign import machine
+import psutil
+
 from erisk_client.campaign.log import Log
-from erisk_client.engine.support import Watcher
+from erisk_client.engine.calls import Watcher
 from erisk_client.errors import EriskError
-from erisk_client.store.details import LaunchDetails
-from erisk_client.store.writer import Writer
+from erisk_client.store.schema import Hardware, LaunchDetails
+from erisk_client.store.write import Writer
 from erisk_client.versions import versions
 
 TELL_SECONDS = 1.0
@@ -89,9 +95,9 @@ class RoundProgress(Watcher):
         """Inside a transaction."""
         retry = self._retry
         details = LaunchDetails(
-            machine.hardware(),
+            hardware(),
             versions(),
-            machine.peak_memory(),
+            peak_memory(),
             progress=self._line,
             progressed=self.latest,
             retry=retry.reason if retry else "",
@@ -113,3 +119,46 @@ class RoundProgress(Watcher):
             told = line, retry
             self._log.progress(f"{line} ({retry})" if retry else line)
             self._store_now()
+
+
+def hardware() -> Hardware:
+    return Hardware(_processor(), _cores(), _memory(), _gpu())
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has held."""
+    if sys.platform == "win32":
+        return int(psutil.Process().memory_info().peak_wset)
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+@cache
+def _processor() -> str:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def _cores() -> int:
+    """A cluster gives a job only some of a machine's cores."""
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@cache
+def _memory() -> int:
+    return int(psutil.virtual_memory().total)
+
+
+def _gpu() -> str:
+    """Asking must neither import PyTorch nor start CUDA."""
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    if cuda is None or not cuda.is_initialized():
+        return ""
+    return str(cuda.get_device_name())

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from erisk_client.errors import InputError, PartError
 from erisk_client.files import save
-from erisk_client.store.disk import beside
-from erisk_client.store.failures import DamagedError
+from erisk_client.store.disk import DamagedError, beside
 
 
 @contextmanager

@@ -1,15 +1,16 @@
-"""Commands that run a campaign."""
+"""Commands that run a campaign, and look after its database."""
 
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
 
-from erisk_client.cli.corpus import By, Corpora, DayFirst, Quoted
-from erisk_client.cli.settings import (
+from erisk_client.cli.corpus import By, Corpora, DayFirst, Force, Quoted
+from erisk_client.cli.options import (
     AllowCode,
     Db,
     EnvFile,
@@ -26,7 +27,8 @@ from erisk_client.errors import EriskError, InputError, TryAgainError
 from erisk_client.terminal import printable
 
 if TYPE_CHECKING:
-    from erisk_client.campaign.environment import Environment
+    from erisk_client.campaign.settings import Environment
+
 
 app = typer.Typer()
 
@@ -118,7 +120,7 @@ def _notifying(environment: "Environment") -> Iterator[Callable[[str], None]]:
     if environment.notify is None:
         yield lambda message: None
         return
-    from erisk_client.campaign.notifying import Notifier
+    from erisk_client.campaign.notify import Notifier
 
     notifier = Notifier(environment)
     try:
@@ -193,3 +195,42 @@ def check(
             problems.append(topic)
     if problems:
         raise InputError(f"not ready to launch: see {', '.join(problems)}")
+
+
+@app.command()
+def backup(
+    context: typer.Context,
+    out: Annotated[Path, Option(metavar="FILE", help="The copy to make.")],
+    db: Db = None,
+    env_file: EnvFile = None,
+    force: Force = False,
+) -> None:
+    """Copy a campaign, even a running one, into one consistent file."""
+    with configured(context.params) as environment:
+        from erisk_client.store.backup import back_up
+
+        back_up(environment.require("db"), out, force)
+    print(printable(f"Saved {out}. It holds people's posts, so keep it private."))
+
+
+@app.command()
+def rebuild(
+    context: typer.Context,
+    models: ModelsDir = None,
+    db: Db = None,
+    env_file: EnvFile = None,
+    allow_code: AllowCode = None,
+    everything: Annotated[
+        bool, Option("--all", help="Compute every model again, even those that are unchanged.")
+    ] = False,
+) -> None:
+    """Give a stopped campaign other models, or mend it. What was sent, and the alerts, stay.
+
+    Only what has changed or is damaged is computed again.
+    """
+    with configured(context.params) as environment:
+        path, loaded = environment.require("db"), load_models(environment)
+        from erisk_client.campaign.rebuild import rebuild
+
+        rounds = rebuild(path, loaded, everything=everything)
+    print(printable(f"Rebuilt up to round {rounds - 1}. Resume with --models {loaded.folder}"))

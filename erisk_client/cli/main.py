@@ -7,8 +7,7 @@ from typing import Annotated
 
 import typer
 
-from erisk_client.cli import campaign, corpus, pan, serve, training, upkeep
-from erisk_client.cli.reports import pages, progress, results
+from erisk_client.cli import campaign, corpus, pan, reports, serve, training
 from erisk_client.errors import EriskError, InputError
 from erisk_client.terminal import printable
 
@@ -20,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in (training, campaign, upkeep, serve, progress, results, pages):
+for module in (training, campaign, serve, reports):
     app.add_typer(module.app)
 app.add_typer(corpus.app, name="corpus")
 app.add_typer(pan.app, name="pan")

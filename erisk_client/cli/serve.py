@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from erisk_client.campaign.signals import Stopped, on_signals
 from erisk_client.cli.corpus import By, Corpora, DayFirst, Quoted
 from erisk_client.lab.protocols import Kind, Protocol
+from erisk_client.signals import Stopped, on_signals
 from erisk_client.terminal import note
 
 app = typer.Typer()

@@ -95,7 +95,7 @@ def train(
     """Make a line-up's model folder. It needs a labelled corpus only if something must learn."""
     from erisk_client.corpus.read import read_corpus
     from erisk_client.lineup.folder import check_target
-    from erisk_client.lineup.parsing import read_lineup
+    from erisk_client.lineup.parse import read_lineup
     from erisk_client.training import train as training
 
     parsed = read_lineup(lineup, allow_code)
@@ -165,12 +165,12 @@ def tune(
     """Choose scorers and policies, by cross-validation or from a campaign, and write a line-up."""
     from erisk_client.corpus.read import read_corpus, read_labels
     from erisk_client.files import check_output, save
-    from erisk_client.lineup.parsing import read_candidates
+    from erisk_client.lineup.parse import read_candidates
     from erisk_client.report.tables import render
     from erisk_client.report.tuning import tuning_tables
-    from erisk_client.training import retuning, tuning
+    from erisk_client.training import tuning
 
-    wishes = tuning.Wishes.read(aim or (), runs, positive_share)
+    options = tuning.TuningOptions.read(aim or (), runs, positive_share)
     check_output(out, force)
     if db:
         if corpora or lineup or symptoms or scheduler:
@@ -178,7 +178,7 @@ def tune(
         if not labels or len(labels) > 1:
             raise InputError("--db needs --labels, once: a campaign holds no labels")
         known = read_labels(labels[0])
-        found, folder = retuning.tune_campaign(db, known, wishes, models, allow_code, jobs)
+        found, folder = tuning.tune_campaign(db, known, options, models, allow_code, jobs)
         next_step = ["train", "--lineup", out, "--reuse", folder]
     elif corpora and not models:
         candidates = read_candidates(lineup or "search", allow_code)
@@ -187,7 +187,7 @@ def tune(
             corpora, labels or (), labelled=True, by=by, day_first=day_first, quoted=quoted
         )
         with _keeping_traceback(out):
-            found = tuning.tune(corpus, candidates, wishes, folds, jobs, scheduler)
+            found = tuning.tune(corpus, candidates, options, folds, jobs, scheduler)
         next_step = ["train", "CORPUS", "--lineup", out]
     else:
         raise InputError("name a corpus, or a campaign with --db; --models goes with --db")

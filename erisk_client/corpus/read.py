@@ -1,36 +1,53 @@
 """The one way in: whatever files and folders a team has, as one corpus."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
+from os import PathLike
 from pathlib import Path
 
 from erisk_client.corpus.labelling import Labelling, Names, label_subjects, name_subjects
 from erisk_client.corpus.readers.chats import is_pan, read_chats
 from erisk_client.corpus.readers.rows import corpus_header
 from erisk_client.corpus.release import ReleasePart, absolute, read_parts
-from erisk_client.data.corpus import Corpus
-from erisk_client.data.history import renamed
+from erisk_client.data.corpus import Corpus, PackedHistory, renamed
+from erisk_client.data.writing import Writing
 from erisk_client.errors import InputError
 from erisk_client.formats.choices import CHAT_SUBJECTS, AmbiguityError, Choices
 from erisk_client.formats.labels import read_label_lines
 from erisk_client.formats.opening import kind_of
+from erisk_client.formats.threads import merged
 from erisk_client.terminal import note
+
+Paths = str | Path | Sequence[str | Path]
+Labels = Mapping[str, int] | str | Path
 
 
 def read_corpus(
-    paths: Sequence[Path],
-    labels: Sequence[Path] = (),
+    paths: Paths,
+    labels: Paths = (),
     *,
     labelled: bool = False,
     by: str | None = None,
     day_first: bool | None = None,
     quoted: bool | None = None,
 ) -> Corpus:
-    """Combine the corpora. With `labelled`, everyone needs a label and both classes must occur.
+    """Read any supported files or release folders, and combine them.
 
-    Without `labelled`, a fault in labels that were only found, not given, leaves the corpus
-    unlabelled. The other arguments are those of `Choices`.
+    Args:
+        paths: One path or several.
+        labels: Files of labels, in place of those found with the corpus.
+        labelled: Require a label for everyone, and both classes.
+        by: What a subject is: a column's name or, in PAN's XML, "author" (the default) or
+            "conversation".
+        day_first: Whether 01/02/2024 is in February, if no other date in the file tells.
+        quoted: Whether a table's quotes enclose cells, or are part of the text.
+
+    Example:
+        corpus = read_corpus("train.jsonl", "train-labels.txt")
+        print(corpus.histories[corpus.subjects[0]][0].text)
     """
+    paths, labels = as_paths(paths), as_paths(labels)
+    # Unless labels are asked for, a fault in those that were found leaves the corpus unlabelled.
     choices = Choices(by, day_first, quoted)
     corpus, names, labelling = _read(paths, labels, choices, strict=labelled or bool(labels))
     for part, own in names.items():
@@ -147,3 +164,51 @@ def _some(subjects: list[str]) -> str:
         return f"1 subject ({subjects[0]}) has"
     more = ", ..." if len(subjects) > 3 else ""
     return f"{len(subjects)} subjects ({', '.join(sorted(subjects)[:3])}{more}) have"
+
+
+def as_corpus(corpus: Corpus | Paths, labels: Paths = (), labelled: bool = False) -> Corpus:
+    """What a public function was given as its corpus."""
+    if not isinstance(corpus, Corpus):
+        return read_corpus(corpus, labels, labelled=labelled)
+    known: dict[str, int] = {}
+    for path in as_paths(labels):
+        known |= read_labels(path)
+    return _checked(Corpus(corpus.histories, known or corpus.labels))
+
+
+def as_paths(paths: Paths) -> list[Path]:
+    if isinstance(paths, Mapping):
+        raise InputError("expected paths, not a dict; use Corpus(histories, labels) for those")
+    return [Path(paths)] if isinstance(paths, str | Path) else list(map(Path, paths))
+
+
+def as_labels(labels: Labels) -> Mapping[str, int]:
+    if isinstance(labels, Mapping):
+        return labels
+    if not isinstance(labels, str | PathLike):
+        raise InputError(f"labels must be one path or a dict, not a {type(labels).__name__}")
+    return read_labels(Path(labels))
+
+
+def _checked(corpus: Corpus) -> Corpus:
+    """One built by hand, as from a data frame, can hold what no reader would let through."""
+    histories = dict(corpus.histories)
+    for subject, history in corpus.histories.items():
+        if isinstance(history, PackedHistory):
+            continue
+        for number, writing in enumerate(history):
+            if not _is_writing_of(subject, writing):
+                raise InputError(
+                    f"histories[{subject!r}][{number}]: expected a Writing of that subject, "
+                    "whose subject, text, title and date are all str"
+                )
+        # Training must read a thread as the engine will.
+        histories[subject] = [merged([each]) if each.thread else each for each in history]
+    return Corpus(histories, corpus.labels)
+
+
+def _is_writing_of(subject: str, writing: object) -> bool:
+    if not isinstance(writing, Writing) or writing.subject != subject:
+        return False
+    fields = (writing.subject, writing.text, writing.title, writing.date)
+    return all(isinstance(field, str) for field in fields)

@@ -13,7 +13,7 @@ from erisk_client.corpus.order import oldest_first
 from erisk_client.corpus.readers.contents import Contents
 from erisk_client.corpus.readers.individuals import read_individual
 from erisk_client.corpus.readers.rows import read_csv, read_json
-from erisk_client.data.history import PackedHistory
+from erisk_client.data.corpus import PackedHistory
 from erisk_client.data.writing import Writing
 from erisk_client.errors import InputError
 from erisk_client.formats.choices import Choices
@@ -152,7 +152,7 @@ def _reader(file: Path) -> Callable[[Path, Choices], Contents]:
 
 
 def _read_database(file: Path, _: Choices) -> Contents:
-    from erisk_client.store.corpus import is_campaign, read_campaign
+    from erisk_client.store.read import is_campaign, read_campaign
 
     if not is_campaign(file):
         raise InputError(

@@ -7,8 +7,7 @@ from pathlib import Path
 import msgspec
 
 from erisk_client.corpus.order import needs_numbers
-from erisk_client.data.corpus import Corpus
-from erisk_client.data.history import dates_of, has_threads, without_threads
+from erisk_client.data.corpus import Corpus, dates_of, has_threads, without_threads
 from erisk_client.data.writing import Writing
 from erisk_client.errors import InputError
 from erisk_client.files import check_output, whole

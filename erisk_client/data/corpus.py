@@ -1,10 +1,113 @@
 """A corpus: subjects, their writings in order, and what labels are known."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import copy
+from array import array
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import overload
 
-from erisk_client.data.history import without_threads
-from erisk_client.data.writing import Writing
+import zstandard
+from msgspec import Raw, msgpack
+from msgspec.structs import replace
+
+from erisk_client.data.writing import Thread, Writing
+
+_encode = msgpack.Encoder().encode
+_decode_fields = msgpack.Decoder(tuple[str, str, str]).decode
+_decode_date = msgpack.Decoder(tuple[Raw, Raw, str]).decode  # Skips the text and the title.
+_decode_threads = msgpack.Decoder(tuple[Thread, ...]).decode
+
+
+class PackedHistory(Sequence[Writing]):
+    """Costs about the size of its text; threads, which are mostly others' text, are compressed."""
+
+    def __init__(self, subject: str, writings: Iterable[Writing] = ()) -> None:
+        self.subject = subject
+        self._fields = bytearray()
+        self._offsets = array("Q", [0])
+        self._threads: dict[int, bytes] = {}
+        for writing in writings:
+            self.append(writing)
+
+    def append(self, writing: Writing) -> None:
+        if writing.thread:
+            # The compressor's result keeps its worst-case allocation; a copy does not.
+            packed = memoryview(zstandard.compress(_encode(writing.threads), 1))
+            self._threads[len(self)] = packed.tobytes()
+        self.append_text(writing.text, writing.title, writing.date)
+
+    def append_text(self, text: str, title: str = "", date: str = "") -> None:
+        """A writing with no thread."""
+        self._fields += _encode((text, title, date))
+        self._offsets.append(len(self._fields))
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    @overload
+    def __getitem__(self, index: int) -> Writing: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Writing]: ...
+    def __getitem__(self, index: int | slice) -> Writing | list[Writing]:
+        positions = range(len(self._offsets) - 1)
+        if isinstance(index, slice):
+            return [self._unpack(position) for position in positions[index]]
+        return self._unpack(positions[index])
+
+    def __iter__(self) -> Iterator[Writing]:
+        return map(self._unpack, range(len(self)))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return f"<History of {self.subject}: {len(self)} writings>"
+
+    def _unpack(self, position: int) -> Writing:
+        offsets = self._offsets
+        text, title, date = _decode_fields(self._fields[offsets[position] : offsets[position + 1]])
+        if position not in self._threads:
+            return Writing(self.subject, text, title, date)
+        threads = _decode_threads(zstandard.decompress(self._threads[position]))
+        return Writing(self.subject, text, title, date, threads[0], threads[1:])
+
+
+def has_threads(history: Sequence[Writing]) -> bool:
+    if isinstance(history, PackedHistory):
+        return bool(history._threads)
+    return any(writing.thread for writing in history)
+
+
+def dates_of(history: Sequence[Writing]) -> list[str]:
+    if not isinstance(history, PackedHistory):
+        return [writing.date for writing in history]
+    fields = bytes(history._fields)
+    return [_decode_date(fields[start:end])[2] for start, end in pairwise(history._offsets)]
+
+
+def without_threads(history: Sequence[Writing]) -> Sequence[Writing]:
+    if not isinstance(history, PackedHistory):
+        return [replace(writing, thread=None, more_threads=()) for writing in history]
+    bare = copy.copy(history)
+    bare._threads = {}
+    return bare
+
+
+def renamed(history: Sequence[Writing], subject: str) -> PackedHistory:
+    """The same writings under another name, inside their threads too."""
+    result = PackedHistory(subject)
+    for writing in history:
+        threads = tuple(with_author(each, writing.subject, subject) for each in writing.threads)
+        if threads:
+            writing = replace(writing, thread=threads[0], more_threads=threads[1:])
+        result.append(writing)
+    return result
+
+
+def with_author(thread: Thread, old: str, new: str) -> Thread:
+    comments = tuple(replace(c, author=new) if c.author == old else c for c in thread.comments)
+    return replace(thread, author=new if thread.author == old else thread.author, comments=comments)
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from typing import Literal
 
-from erisk_client.data.thread import Thread
-from erisk_client.data.writing import Writing
+from erisk_client.data.writing import Thread, Writing
+
+Text = Literal["own", "parents", "replies", "thread", "context"]
+"""Whose words a part reads. "context" is what `context = true` means: own words and parents."""
 
 MAX_TEXT = 100_000
 """Characters of one writing that are scored. Reddit allows 40,000; the rest is stored unread."""
@@ -17,14 +20,19 @@ _DELETION_MARK = re.compile(
 )
 
 
-def text_of(writing: Writing, context: bool = False) -> str:
-    """What scorers read: title and text and, with `context`, what the subject was answering."""
+def text_of(writing: Writing, text: Text = "own") -> str:
+    """What a part reads of a writing."""
     pieces = [writing.title, writing.text]
-    if context:
+    if text == "context":
         # Context goes last, so that the limit never cuts the subject's own words for it.
         for thread in writing.threads:
             pieces += _context(writing.subject, thread)
     return join_texts(pieces)[:MAX_TEXT]
+
+
+def transcript(writing: Writing, max_characters: int | None = None) -> str:
+    """The branches that the subject took part in, with each speaker marked."""
+    return text_of(writing, "thread")[:max_characters]
 
 
 def tidy_text(text: str) -> str:

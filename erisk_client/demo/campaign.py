@@ -11,7 +11,7 @@ from erisk_client.errors import InputError
 from erisk_client.lab.practice.hosting import serving
 from erisk_client.lab.practice.server import PracticeLab
 from erisk_client.lab.settings import Settings
-from erisk_client.lineup.parsing import read_lineup
+from erisk_client.lineup.parse import read_lineup
 from erisk_client.terminal import note
 from erisk_client.training.train import train
 

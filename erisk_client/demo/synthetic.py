@@ -41,7 +41,7 @@ _MOODS = {
 }
 
 
-def make_corpus(subjects: int, rounds: int, seed: int = 0) -> Corpus:
+def synthetic_corpus(subjects: int, rounds: int, seed: int = 0) -> Corpus:
     """An invented, labelled corpus to try things on. A quarter of its subjects are positive.
 
     Args:
@@ -73,7 +73,7 @@ def make_corpus(subjects: int, rounds: int, seed: int = 0) -> Corpus:
 def write_halves(folder: Path, subjects: int, rounds: int) -> None:
     """train.jsonl and test.jsonl, each with its labels."""
     for seed, half in enumerate(("train", "test")):
-        corpus = make_corpus(subjects, rounds, seed)
+        corpus = synthetic_corpus(subjects, rounds, seed)
         write_corpus(corpus, folder / f"{half}.jsonl")
         write_labels(corpus.labels, folder / f"{half}-labels.txt")
 

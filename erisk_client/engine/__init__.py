@@ -1,1 +1,1 @@
-"""Features, scorers and policies, what they are handed, and the engine that steps them."""
+"""The runtime that steps a graph of features, scorers and policies through rounds."""

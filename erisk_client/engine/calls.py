@@ -1,18 +1,97 @@
-"""Calling one part in one round: retries, progress, and stopping when asked to."""
+"""What the engine needs from its surroundings. It knows neither the database nor the terminal."""
 
+import asyncio
+import copy
+import hashlib
+import inspect
+import json
+import math
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sized
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from threading import Event, Lock
+from functools import cache, partial
+from queue import Empty, SimpleQueue
+from threading import Event, Lock, Thread
 from time import perf_counter
-from typing import TypeVar
+from typing import Any, ParamSpec, TypeVar
 
+import msgspec
+import numpy as np
+
+from erisk_client.cache import Cache
 from erisk_client.engine.failure import is_ours, type_and_place
-from erisk_client.engine.support import Support
-from erisk_client.errors import OutOfPatienceError, TryAgainError
+from erisk_client.errors import ContractError, OutOfPatienceError, TryAgainError
+from erisk_client.model.arrays import Floats
+from erisk_client.model.inputs import Batch
+from erisk_client.model.memory import pack
+from erisk_client.model.part import hooks_of, inputs_of
+from erisk_client.model.scorer import UNUSABLE, Subject, SubjectScorer
+from erisk_client.retry import Retries, current_retries
 
+
+class Watcher:
+    """Hears how a round is going, from any thread. This one ignores it."""
+
+    def progressed(self, part: str, done: int, total: int) -> None:
+        """A part has got through this many of the round's subjects, or of its own batches."""
+
+    def retrying(self, part: str, reason: str, seconds: float) -> None:
+        """A part asked to try again, and will after this pause. The reason holds no post."""
+
+    def retried(self, part: str, retries: int, seconds: float) -> None:
+        """A part that was retried has finished, or been cut short, and lost this long to that."""
+
+
+@dataclass(frozen=True)
+class Services:
+    checkpoints: Cache | None = None
+    """The finished subjects of a round that is not yet committed."""
+    replies: Cache = field(default_factory=Cache)
+    """The replies of remote models, which outlast any one campaign."""
+    watcher: Watcher = field(default_factory=Watcher)
+    retries: Retries = field(default_factory=current_retries)
+
+
+P = ParamSpec("P")
 T = TypeVar("T")
+
+
+def in_background(work: Callable[[], T]) -> Future[T]:
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return future
+
+
+def scorers_loop() -> asyncio.AbstractEventLoop:
+    """One loop for all of a process's async scorers, so that their connections outlast a round."""
+    return _loop_of_process(os.getpid())  # A forked process has none of its parent's threads.
+
+
+@cache
+def _loop_of_process(pid: int) -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    loop.set_default_executor(_BackgroundExecutor())
+    in_background(loop.run_forever)
+    return loop
+
+
+class _BackgroundExecutor(ThreadPoolExecutor):
+    """For `asyncio.to_thread`. Python waits at exit for the threads of an ordinary pool."""
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        return in_background(partial(fn, *args, **kwargs))
+
 
 Span = tuple[float, float]
 
@@ -35,9 +114,9 @@ class Attempts:
 class Calls:
     """It is used from every thread that scores subjects."""
 
-    def __init__(self, part: str, support: Support, stopping: Event) -> None:
+    def __init__(self, part: str, services: Services, stopping: Event) -> None:
         self.part = part
-        self.support = support
+        self.services = services
         self.stopping = stopping
         self.usage: Counter[str] = Counter()
         self._useful: list[Span] = []
@@ -51,7 +130,7 @@ class Calls:
             yield
         finally:
             if self.retries:
-                self.support.watcher.retried(self.part, self.retries, self.seconds_lost)
+                self.services.watcher.retried(self.part, self.retries, self.seconds_lost)
 
     def patiently(self, call: Callable[[], T], stopping: Event, subject: str = "") -> T:
         """The result of the first attempt that does not ask to try again."""
@@ -68,9 +147,9 @@ class Calls:
 
     def failed(self, attempts: Attempts, error: TryAgainError) -> float:
         """The seconds to pause for before the next attempt."""
-        retries, now = self.support.retries, perf_counter()
+        retries, now = self.services.retries, perf_counter()
         attempts.failures += 1
-        pause = max(retries.pause(attempts.failures), error.after or 0)
+        pause = retries.pause(error, attempts.failures)
         reason = str(error) if is_ours(error) else type_and_place(error)
         if attempts.subject:
             reason += f", for {self._note_failing(attempts.subject)}"
@@ -78,7 +157,7 @@ class Calls:
             raise OutOfPatienceError(
                 f"{self.part!r} still fails after {now - attempts.began:.0f} s: {reason}"
             ) from error
-        self.support.watcher.retrying(self.part, reason, pause)
+        self.services.watcher.retrying(self.part, reason, pause)
         self._wasted.append((attempts.latest_began, now + pause))
         attempts.latest_began = now + pause
         return pause
@@ -112,12 +191,12 @@ class Calls:
         if not isinstance(items, Sized):
             items = list(items)
         total = len(items)
-        self.support.watcher.progressed(self.part, 0, total)
+        self.services.watcher.progressed(self.part, 0, total)
         for done, item in enumerate(items, 1):
             if self.stopping.is_set():
                 raise Interrupted
             yield item
-            self.support.watcher.progressed(self.part, done, total)
+            self.services.watcher.progressed(self.part, done, total)
 
 
 def _length(spans: list[Span]) -> float:
@@ -128,3 +207,191 @@ def _length(spans: list[Span]) -> float:
             length += end - max(start, reached)
             reached = end
     return length
+
+
+GRACE_SECONDS = 2.0
+"""How long the calls in flight get to finish, and be saved, when a round is given up."""
+
+_ASYNC_CONCURRENCY = 8
+_POLL_SECONDS = 0.1
+
+
+class FanOut:
+    """One scorer in one round."""
+
+    def __init__(
+        self, scorer: SubjectScorer, batch: Batch, calls: Calls, fingerprint: str, others: list[str]
+    ) -> None:
+        """`others` are the scorers whose scores it is handed."""
+        self._scorer = scorer
+        self._batch = batch
+        self._calls = calls
+        self._fingerprint = fingerprint
+        self._others = others
+        self._checkpoints = calls.services.checkpoints
+        self._histories, self._memories = batch.histories, batch.memory
+        self._scores = np.empty(len(batch))
+        self._keys: dict[int, str] = {}
+        self._waiting: SimpleQueue[int] = SimpleQueue()
+        self._done = 0
+        self._failure: BaseException | None = None
+        self._giving_up = Event()
+        self._closed = False
+        self._lock = Lock()
+
+    def scores(self) -> Floats:
+        for row in range(len(self._batch)):
+            if not self._restore(row):
+                self._waiting.put(row)
+        self._report()
+        workers = self._start_workers()
+        try:
+            while wait(workers, _POLL_SECONDS).not_done and self._failure is None:
+                if self._calls.stopping.is_set():
+                    raise Interrupted
+        finally:
+            self._close(workers)
+        if self._failure is not None:
+            raise self._failure
+        hooks_of(self._scorer).review(self._batch, self._batch.usage)
+        return self._scores
+
+    def _start_workers(self) -> list[Future[None]]:
+        is_async = inspect.iscoroutinefunction(self._scorer.score)
+        concurrency = self._scorer.concurrency or (_ASYNC_CONCURRENCY if is_async else 1)
+        workers = range(min(concurrency, self._waiting.qsize()))
+        if is_async:
+            loop = scorers_loop()
+            return [asyncio.run_coroutine_threadsafe(self._work_async(), loop) for _ in workers]
+        return [in_background(self._work) for _ in workers]
+
+    def _close(self, workers: list[Future[None]]) -> None:
+        self._giving_up.set()
+        try:
+            wait(workers, GRACE_SECONDS)
+        finally:
+            # A thread cannot be ended, but it must not write to a store that is being closed.
+            with self._lock:
+                self._closed = True
+            for worker in workers:
+                worker.cancel()
+
+    def _work(self) -> None:
+        try:
+            for row in self._rows():
+                subject = self._batch.writings[row].subject
+                self._calls.patiently(partial(self._attempt, row), self._giving_up, subject)
+        except BaseException as error:
+            self._fail(error)
+
+    def _attempt(self, row: int) -> None:
+        subject = self._subject(row)
+        self._finish(row, subject, self._scorer.score(subject))
+
+    async def _work_async(self) -> None:
+        try:
+            for row in self._rows():
+                attempts = Attempts(self._batch.writings[row].subject)
+                while not self._giving_up.is_set():
+                    try:
+                        await self._attempt_async(row)
+                    except TryAgainError as error:
+                        await asyncio.sleep(self._calls.failed(attempts, error))
+                    else:
+                        self._calls.succeeded(attempts)
+                        break
+        except BaseException as error:
+            self._fail(error)
+
+    async def _attempt_async(self, row: int) -> None:
+        subject = self._subject(row)
+        pending: Any = self._scorer.score(subject)
+        self._finish(row, subject, await pending)
+
+    def _rows(self) -> Iterator[int]:
+        """Each worker takes the next subject that nobody has."""
+        while not self._giving_up.is_set():
+            try:
+                row = self._waiting.get_nowait()
+            except Empty:
+                return
+            yield row
+
+    def _fail(self, error: BaseException) -> None:
+        with self._lock:
+            if self._giving_up.is_set():
+                return
+            if not isinstance(error, Exception):
+                # Such as a cancelled task, which would pass for our own stopping.
+                self._failure = ContractError(f"raised {type_and_place(error)}")
+                self._failure.__cause__ = error
+            else:
+                self._failure = error
+            self._giving_up.set()
+
+    def _subject(self, row: int) -> Subject:
+        """A fresh one for each attempt, so that a failed attempt leaves no trace."""
+        batch, history = self._batch, self._histories[row]
+        last_score = float(batch.last_scores[row])
+        return Subject(
+            name=batch.writings[row].subject,
+            writings=history,
+            texts=history.texts,
+            memory=copy.deepcopy(self._memories[row]),
+            scores={name: float(batch[name][row]) for name in self._others},
+            last_score=None if math.isnan(last_score) else last_score,
+            features={name: batch[name][row] for name in inputs_of(self._scorer)},
+            replies=self._calls.services.replies,
+        )
+
+    def _finish(self, row: int, subject: Subject, score: object) -> None:
+        result = {
+            "score": _as_score(score, subject.name),
+            "memory": subject.memory,
+            "usage": dict(subject.usage),
+        }
+        packed = pack(result)
+        with self._lock:
+            if self._closed:
+                return
+            if self._checkpoints is not None and not subject.usage[UNUSABLE]:
+                self._checkpoints.keep(self._keys[row], packed)
+            self._accept(row, packed)
+            self._report()
+
+    def _restore(self, row: int) -> bool:
+        """Whether an earlier launch had finished this subject."""
+        if self._checkpoints is None:
+            return False
+        self._keys[row] = self._key(row)
+        packed = self._checkpoints.get(self._keys[row])
+        if packed is not None:
+            self._accept(row, packed)
+        return packed is not None
+
+    def _key(self, row: int) -> str:
+        """It covers what the call is handed, so that a checkpoint never answers another call."""
+        batch = self._batch
+        scores = [float(batch[name][row]) for name in self._others]
+        handed = [self._calls.part, self._fingerprint, int(batch.read[row]), scores]
+        digest = hashlib.sha256(json.dumps([handed, self._memories[row]]).encode())
+        digest.update(msgspec.json.encode(batch.writings[row]))
+        return digest.hexdigest()
+
+    def _accept(self, row: int, packed: bytes) -> None:
+        result = json.loads(packed)
+        self._scores[row] = result["score"]
+        self._memories[row] = result["memory"]
+        self._batch.usage.update(result["usage"])
+        self._done += 1
+
+    def _report(self) -> None:
+        self._calls.services.watcher.progressed(self._calls.part, self._done, len(self._batch))
+
+
+def _as_score(score: Any, subject: str) -> float:
+    if not hasattr(score, "__float__") or np.ndim(score):
+        raise ContractError(f"gave a {type(score).__name__} for {subject}, not a number")
+    if not math.isfinite(score):
+        raise ContractError(f"gave {float(score)} for {subject}")
+    return float(score)

@@ -6,30 +6,30 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from erisk_client.engine.plan import Plan, run_owner
-from erisk_client.errors import EriskError, OutOfPatienceError, PartError, SlipError
+from erisk_client.engine.graph import Graph, run_owner
+from erisk_client.errors import ContractError, EriskError, OutOfPatienceError, PartError
 
 _PACKAGE = Path(__file__).parents[1]
 _PYTHON = Path(sysconfig.get_path("stdlib"))
 
 
 @contextmanager
-def blaming(plan: Plan, owner: str) -> Iterator[None]:
+def blaming(graph: Graph, owner: str) -> Iterator[None]:
     """Turns a model's exception into an error that names it, and the runs that need it."""
     try:
         yield
     except OutOfPatienceError:
         raise
     except (Exception, SystemExit) as error:  # A model's sys.exit() must not pass for the end.
-        culprit = repr(owner) if owner in plan.parts else f"{owner}: its policy"
-        if runs := plan.runs_on(owner):
+        culprit = repr(owner) if owner in graph.parts else f"{owner}: its policy"
+        if runs := graph.runs_on(owner):
             culprit = f"{', '.join(map(run_owner, runs))}: {culprit}"
         raise PartError(f"{culprit} {cause_of(error)}", details_of(error)) from error
 
 
 def cause_of(error: BaseException) -> str:
     """What went wrong, in words that are fit for a log. They follow the name of the model."""
-    if isinstance(error, SlipError):
+    if isinstance(error, ContractError):
         return str(error)
     if is_ours(error):
         return f"stopped: {error}"

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from erisk_client.data.thread import Comment, Thread
-from erisk_client.data.writing import Writing
+from erisk_client.data.writing import Comment, Thread, Writing
+from erisk_client.engine.calls import Services
 from erisk_client.engine.engine import Engine
-from erisk_client.engine.plan import Gate, Plan
-from erisk_client.engine.step import Known, Step
-from erisk_client.engine.support import Retries, Support
+from erisk_client.engine.graph import Gate, Graph
+from erisk_client.engine.state import Known, Step
 from erisk_client.errors import PartError, TryAgainError
 from erisk_client.formats.threads import from_thread
+from erisk_client.retry import Retries
 
 RETRIES = Retries(first=1, patience=10)
 
@@ -40,22 +40,22 @@ ROUNDS = [
 """Synthetic, with dates and threads. They are few, since each may cost a call to a remote model."""
 
 
-def try_out(plan: Plan, tried: Collection[str] = ()) -> tuple[list[str], list[Step]]:
+def try_out(graph: Graph, tried: Collection[str] = ()) -> tuple[list[str], list[Step]]:
     """The invented subjects, and the steps of `ROUNDS`. Nobody is skipped, and no reply is kept.
 
     Parts and runs that were `tried` before are not called: a middling score stands in for theirs.
     """
-    untried = [owner for owner in plan.owners if owner not in tried]
-    spared = [name for name in plan.scorers if name in tried]
+    untried = [owner for owner in graph.owners if owner not in tried]
+    spared = [name for name in graph.scorers if name in tried]
     wiring = {}
-    for name, own in plan.wiring.items():
+    for name, own in graph.wiring.items():
         if own.only_if:
             open_gate = Gate(own.only_if.scorer, above=float("-inf"), skip_alerted=False)
             own = replace(own, only_if=open_gate)
         wiring[name] = own
     try:
-        only = plan.to_redo(untried, stored=spared)
-        engine = Engine(replace(plan, wiring=wiring), Support(retries=RETRIES), only)
+        only = graph.to_redo(untried, stored=spared)
+        engine = Engine(replace(graph, wiring=wiring), Services(retries=RETRIES), only)
         steps = []
         for writings in ROUNDS:
             middling = {name: np.full(len(writings), 0.5) for name in spared}

@@ -1,8 +1,6 @@
 """A stored campaign measured against labels."""
 
 import math
-import warnings
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,8 +13,8 @@ from erisk_client.evaluation.bootstrap import RESAMPLES, Bootstrap, Estimate
 from erisk_client.evaluation.decisions import MEASURES, PENALTY
 from erisk_client.evaluation.filed import Filed
 from erisk_client.evaluation.ranking import RANKED_AFTER
-from erisk_client.evaluation.truth import Truth, match_labels
-from erisk_client.store.reading import Snapshot, snapshot
+from erisk_client.evaluation.truth import Truth
+from erisk_client.store.snapshot import Snapshot
 
 Estimates = dict[str, Estimate]
 
@@ -104,17 +102,6 @@ def values(estimates: Estimates) -> dict[str, float | None]:
 def intervals(estimates: Estimates) -> dict[str, list[float] | None]:
     found = {name: estimate.interval for name, estimate in estimates.items()}
     return {name: list(interval) if interval else None for name, interval in found.items()}
-
-
-def evaluate(
-    db: Path | str, labels: Mapping[str, int], p: float = PENALTY, skip_unlabelled: bool = False
-) -> list[dict[str, Any]]:
-    """What `erisk evaluate --json` prints. Users import this, so its name and place are fixed."""
-    with snapshot(Path(db)) as campaign:
-        truth = match_labels(campaign, labels, skip_unlabelled=skip_unlabelled)
-        for remark in truth.remarks:
-            warnings.warn(remark, stacklevel=2)
-        return measure_campaign(campaign, truth, p).records()
 
 
 def measure_campaign(

@@ -20,7 +20,7 @@ from erisk_client.evaluation.campaign import (
 )
 from erisk_client.evaluation.decisions import LOWER_IS_BETTER
 from erisk_client.evaluation.truth import Truth, match_labels
-from erisk_client.store.reading import snapshot
+from erisk_client.store.snapshot import snapshot
 
 
 @dataclass(frozen=True)

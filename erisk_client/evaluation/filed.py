@@ -7,8 +7,8 @@ answer took, and a missed one, whose round went by without this database.
 import numpy as np
 from numpy.typing import NDArray
 
-from erisk_client.store.reading import Snapshot
-from erisk_client.store.statuses import MISSED, STALE
+from erisk_client.store.schema import MISSED, STALE
+from erisk_client.store.snapshot import Snapshot
 
 
 class Filed:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from erisk_client.engine.support import LOWEST_SCORE
 from erisk_client.evaluation.decisions import decision_measures
 from erisk_client.evaluation.truth import Truth
-from erisk_client.store.reading import Snapshot
+from erisk_client.model.scorer import LOWEST_SCORE
+from erisk_client.store.snapshot import Snapshot
 
 _STEPS = 60
 

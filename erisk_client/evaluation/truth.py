@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from erisk_client.errors import InputError
-from erisk_client.store.reading import Snapshot
+from erisk_client.store.snapshot import Snapshot
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from erisk_client.engine.arrays import Floats, Ints, in_chunks
-from erisk_client.engine.batch import Texts
-from erisk_client.engine.examples import Examples, progress_in
-from erisk_client.engine.feature import Vectors
-from erisk_client.engine.part import Count, Size
+from erisk_client.features.cleaning import ReadsWords, Words
 from erisk_client.features.pvdm import inference, learning, sampling
-from erisk_client.features.words import ReadsWords, Words
+from erisk_client.model.arrays import Floats, Ints, in_chunks
+from erisk_client.model.feature import Vectors
+from erisk_client.model.inputs import Examples, Texts, progress_in
+from erisk_client.model.part import Count, Size
 
 _NOISE_TABLE = 1 << 16
 _FREQUENT = 0.001  # A word with more than this share of the corpus is often skipped.

@@ -7,14 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from erisk_client.engine.arrays import Floats, Ints
-from erisk_client.engine.batch import Texts
-from erisk_client.engine.examples import Examples, progress_in
-from erisk_client.engine.feature import Feature, Vectors
-from erisk_client.engine.part import Origin, Size
-from erisk_client.engine.progress import Progress, unwatched
 from erisk_client.features import pretrained
 from erisk_client.features.vector_cache import VectorCache
+from erisk_client.model.arrays import Floats, Ints, Progress, unwatched
+from erisk_client.model.feature import Feature, Vectors
+from erisk_client.model.inputs import Examples, Texts, progress_in
+from erisk_client.model.part import BuiltIn, Origin, Size
 
 if TYPE_CHECKING:
     from erisk_client.features.encoder import Encoder
@@ -22,7 +20,7 @@ if TYPE_CHECKING:
 _AT_ONCE = 16_384  # Bounds the memory that tokens need.
 
 
-class Embedder(Feature):
+class Embedder(BuiltIn, Feature):
     """A feature that carries a sentence-transformers model in the model folder."""
 
     model: str = "sentence-transformers/all-MiniLM-L6-v2"

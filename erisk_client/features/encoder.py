@@ -18,8 +18,7 @@ import torch
 from joblib import cpu_count
 from torch import Tensor, nn
 
-from erisk_client.engine.arrays import Floats
-from erisk_client.engine.progress import Progress, unwatched
+from erisk_client.model.arrays import Floats, Progress, unwatched
 
 Tokens = tuple[int, ...]
 

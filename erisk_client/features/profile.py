@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from erisk_client.engine.arrays import Floats, Ints, Sparse
-from erisk_client.engine.batch import Texts
-from erisk_client.engine.feature import Representation
-from erisk_client.engine.part import State
 from erisk_client.features.sentences import Embedded, ReadsSentences, highest, mean_of_present
+from erisk_client.model.arrays import Floats, Ints, Sparse
+from erisk_client.model.feature import Representation
+from erisk_client.model.inputs import Texts
+from erisk_client.model.part import State
 
 _TOP = 3
 

@@ -7,11 +7,11 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import ArrayLike
 
-from erisk_client.engine.arrays import Floats, Ints, Sparse
-from erisk_client.engine.batch import Batch, Texts
-from erisk_client.engine.feature import Representation
-from erisk_client.engine.part import State
 from erisk_client.features.sentences import Embedded, ReadsSentences
+from erisk_client.model.arrays import Floats, Ints, Sparse
+from erisk_client.model.feature import Representation
+from erisk_client.model.inputs import Batch, Texts
+from erisk_client.model.part import State
 
 
 class Queued(NamedTuple):

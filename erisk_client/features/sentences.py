@@ -6,22 +6,23 @@ A mean over a long history drowns the few sentences that matter. `profile`, `que
 
 import math
 import re
+import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from pathlib import Path
 from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
 from msgspec import Meta
 from numpy.typing import ArrayLike
 
-from erisk_client.engine.arrays import Floats, Ints, Sparse, offsets, ranges
-from erisk_client.engine.batch import Texts
-from erisk_client.engine.feature import Representation
-from erisk_client.engine.part import Origin, Part, State
-from erisk_client.features.descriptions import read_descriptions
 from erisk_client.features.embeddings import Embedder
 from erisk_client.formats.entities import restore_entities
+from erisk_client.model.arrays import Floats, Ints, Sparse, offsets, ranges
+from erisk_client.model.feature import Representation
+from erisk_client.model.inputs import Texts
+from erisk_client.model.part import BuiltIn, Origin, Part, State
 
 _END = re.compile(r"(?<=[.!?…])\s+|(?<=[。！？])|\n")
 _MOST_WORDS = 40
@@ -144,7 +145,7 @@ def _means(sums: Floats, weights: Floats) -> Floats:
     return np.asarray(sums / np.where(weights > 0, weights, 1)[:, None])
 
 
-class ReadsSentences(Part):
+class ReadsSentences(BuiltIn):
     """Its setting `feature` names a `sentences` feature."""
 
     feature: str
@@ -170,3 +171,49 @@ def mean_of_present(values: Floats, axis: int) -> Floats:
     present = np.isfinite(values)
     sums = values.sum(axis=axis, where=present, dtype=float)
     return np.asarray(sums / np.maximum(present.sum(axis=axis), 1))
+
+
+MAX_SYMPTOMS = 1000
+MAX_BYTES = 1 << 20
+
+_BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("symptoms/*.toml"))}
+
+
+def read_descriptions(given: str | list[str] | dict[str, str], origin: Origin) -> dict[str, str]:
+    """`given` is the table itself, or names built-in lists and TOML files, which are joined."""
+    if isinstance(given, dict):
+        descriptions = _checked(given, "symptoms")
+    else:
+        descriptions = {}
+        for source in [given] if isinstance(given, str) else given:
+            for name, sentence in _read(source, origin).items():
+                if sentence not in descriptions.values():
+                    is_taken = name in descriptions
+                    descriptions[f"{name} ({Path(source).stem})" if is_taken else name] = sentence
+    if not descriptions:
+        raise ValueError(f"it has no symptoms; give --symptoms a file, or {', '.join(_BUILT_IN)}")
+    if len(descriptions) > MAX_SYMPTOMS:
+        raise ValueError(f"it has {len(descriptions):,} symptoms; the limit is {MAX_SYMPTOMS:,}")
+    return descriptions
+
+
+def _read(source: str, origin: Origin) -> dict[str, str]:
+    path = _BUILT_IN.get(source.lower().replace("_", "-"), origin.locate(source))
+    if not path.is_file():
+        raise ValueError(f"{source}: no such file of symptoms; built in are {', '.join(_BUILT_IN)}")
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError(f"{source}: a file of symptoms can have at most {MAX_BYTES:,} bytes")
+    try:
+        table = tomllib.loads(path.read_text("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise ValueError(
+            f'{source}: not TOML in UTF-8, with lines such as sleep = "I lie awake.": {error}'
+        ) from None
+    return _checked(table, source)
+
+
+def _checked(table: dict[str, str], source: str) -> dict[str, str]:
+    for name, sentence in table.items():
+        if not isinstance(sentence, str) or not sentence.strip():
+            raise ValueError(f"{source}: {name!r} must be one sentence, in quotes")
+    return table

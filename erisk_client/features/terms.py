@@ -1,5 +1,6 @@
 """Counting word and character n-grams. A term is known by a 64-bit hash of its characters."""
 
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Annotated, Literal, NamedTuple
 
@@ -8,13 +9,80 @@ from msgspec import Meta
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix, identity, vstack
 
-from erisk_client.engine.arrays import Floats, Ints, Sparse, offsets, on_all_cores
-from erisk_client.engine.examples import Examples
-from erisk_client.engine.jit import compiled
-from erisk_client.engine.part import Count
-from erisk_client.engine.progress import Progress, unwatched
-from erisk_client.features.counts import Counts
-from erisk_client.features.words import ReadsWords, Words
+from erisk_client.features.cleaning import ReadsWords, Words
+from erisk_client.model.arrays import (
+    Floats,
+    Ints,
+    Progress,
+    Sparse,
+    compiled,
+    offsets,
+    on_all_cores,
+    unwatched,
+)
+from erisk_client.model.inputs import Examples
+from erisk_client.model.part import Count
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Each text is a run of units, such as words, and each unit stands for a few terms."""
+
+    units: Ints
+    firsts: Ints
+    ends: Ints
+    """Where each text's run starts and ends in `units`."""
+    spread: Sparse
+    """Units × terms, with an entry for each occurrence."""
+
+    def __getitem__(self, rows: Ints) -> "Counts":
+        return replace(self, firsts=self.firsts[rows], ends=self.ends[rows])
+
+    def summed(self, spans: Sparse) -> Sparse:
+        """The term counts of the texts that each row of `spans` marks."""
+        width = self.spread.shape[1]
+        texts = self.units, self.firsts, self.ends
+        spread = self.spread.indptr, self.spread.indices
+        arrays = _summed(spans.indptr, spans.indices, *texts, *spread, width)
+        return csr_matrix(arrays, (spans.shape[0], width))
+
+
+@compiled
+def _summed(
+    spans: Ints,
+    texts: Ints,
+    units: Ints,
+    firsts: Ints,
+    ends: Ints,
+    spread: Ints,
+    terms: Ints,
+    width: int,
+) -> tuple[Ints, Ints, Ints]:
+    """A span that extends the one before it, as a longer prefix does, costs only its new texts."""
+    totals, met, distinct = np.zeros(width, np.int32), np.empty(width + 1, np.int32), 0
+    counts, columns = np.empty(width, np.int32), np.empty(width, np.int32)
+    bounds = np.zeros(len(spans), np.int64)
+    before = texts[:0]
+    for row in range(len(spans) - 1):
+        own = texts[spans[row] : spans[row + 1]]
+        if not np.array_equal(own[: len(before)], before):
+            totals[met[:distinct]] = 0
+            distinct, before = 0, texts[:0]
+        for text in own[len(before) :]:
+            for unit in units[firsts[text] : ends[text]]:
+                for entry in range(spread[unit], spread[unit + 1]):
+                    term = terms[entry]
+                    met[distinct] = term
+                    distinct += totals[term] == 0
+                    totals[term] += 1
+        before, start = own, bounds[row]
+        bounds[row + 1] = start + distinct
+        if start + distinct > len(counts):
+            counts, columns = np.append(counts, counts), np.append(columns, columns)
+        for i in range(distinct):
+            counts[start + i], columns[start + i] = totals[met[i]], met[i]
+    return counts[: bounds[-1]], columns[: bounds[-1]], bounds
+
 
 Keys = NDArray[np.uint64]
 Order = Annotated[int, Meta(ge=1, le=8)]

@@ -8,16 +8,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_matrix
 
-from erisk_client.engine.arrays import Floats, Ints, Sparse, in_chunks, offsets
-from erisk_client.engine.batch import Batch, Texts
-from erisk_client.engine.examples import progress_in
-from erisk_client.engine.feature import Representation
-from erisk_client.engine.jit import compiled
-from erisk_client.engine.part import State
-from erisk_client.engine.progress import Progress, unwatched
-from erisk_client.features.counts import Counts
-from erisk_client.features.terms import Terms
-from erisk_client.features.words import Words
+from erisk_client.features.cleaning import Words
+from erisk_client.features.terms import Counts, Terms
+from erisk_client.model.arrays import (
+    Floats,
+    Ints,
+    Progress,
+    Sparse,
+    compiled,
+    in_chunks,
+    offsets,
+    unwatched,
+)
+from erisk_client.model.feature import Representation
+from erisk_client.model.inputs import Batch, Texts, progress_in
+from erisk_client.model.part import State
 
 
 @dataclass

@@ -6,14 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
-from erisk_client.engine.arrays import Floats, Sparse
-from erisk_client.engine.batch import Texts
-from erisk_client.engine.examples import Examples
-from erisk_client.engine.feature import Vectors
-from erisk_client.engine.part import Size, State
-from erisk_client.features.counts import Counts
-from erisk_client.features.terms import Terms
+from erisk_client.features.terms import Counts, Terms
 from erisk_client.features.tfidf import Growth, Tfidf
+from erisk_client.model.arrays import Floats, Sparse
+from erisk_client.model.feature import Vectors
+from erisk_client.model.inputs import Examples, Texts
+from erisk_client.model.part import Size, State
 
 
 class Lsa(Tfidf):

@@ -10,7 +10,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from erisk_client.engine.arrays import Floats, Ints
+from erisk_client.model.arrays import Floats, Ints
 
 
 class VectorCache:

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
+from erisk_client.data.writing import Writing
 from erisk_client.formats.choices import AmbiguityError
 
 DAY = 86_400
@@ -183,3 +184,21 @@ def _offset(name: str | None, seconds: int | None) -> int:
 def _timestamp(moment: datetime) -> float:
     """A time with no zone is taken as UTC."""
     return moment.timestamp() if moment.tzinfo else (moment - _START).total_seconds()
+
+
+def time_of(writing: Writing) -> datetime | None:
+    """When it was written, in UTC; None if its `date` gives no time of day, or cannot be read.
+
+    Args:
+        writing: Its `date` is spelt as in the source. One that names no zone is taken as UTC.
+
+    Example:
+        >>> time_of(Writing("ann", date="2024-01-02T03:04:05+01:00")).hour
+        2
+    """
+    if not has_time(writing.date):
+        return None
+    try:
+        return datetime.fromtimestamp(seconds_of(writing.date), UTC)
+    except (ValueError, OverflowError, OSError):
+        return None

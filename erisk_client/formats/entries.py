@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from erisk_client.data.thread import Comment, Thread
-from erisk_client.data.writing import Writing
+from erisk_client.data.writing import Comment, Thread, Writing
 from erisk_client.formats.dates import tidy_date
 from erisk_client.formats.json_values import as_text
 from erisk_client.formats.threads import from_thread, threads_of

@@ -1,4 +1,4 @@
-"""PAN's XML: conversations and their messages."""
+"""Conversations and their messages, and PAN's XML."""
 
 import re
 import sys
@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from xml.sax.saxutils import escape, quoteattr
 
-from erisk_client.data.chat import Conversation, Message
+from msgspec import Struct
+
 from erisk_client.errors import InputError
 from erisk_client.formats.opening import check_rereadable
 from erisk_client.formats.xml import (
@@ -18,6 +19,24 @@ from erisk_client.formats.xml import (
     root_tag,
     text_in,
 )
+
+
+class Message(Struct, frozen=True, gc=False, array_like=True):
+    line: int
+    author: str
+    time: str
+    text: str
+
+
+class Conversation(Struct, frozen=True, gc=False, array_like=True):
+    id: str
+    messages: tuple[Message, ...]
+
+    @property
+    def authors(self) -> list[str]:
+        """In the order of their first messages."""
+        return list(dict.fromkeys(message.author for message in self.messages))
+
 
 ROOT = "conversations"
 

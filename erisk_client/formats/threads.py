@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from erisk_client.data.text import join_texts, tidy_text
-from erisk_client.data.thread import Comment, Thread
-from erisk_client.data.writing import Writing
+from erisk_client.data.writing import Comment, Thread, Writing
 from erisk_client.formats.dates import seconds_of
 
 

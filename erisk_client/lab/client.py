@@ -12,12 +12,12 @@ from urllib.parse import quote
 import httpx
 
 from erisk_client.errors import InputError
-from erisk_client.formats.retry_after import retry_after_seconds
 from erisk_client.lab import wire
 from erisk_client.lab.protocols import RUNS_HEADER, SETTLE_HEADER
 from erisk_client.lab.replies import ReplyForm, form_of
 from erisk_client.lab.secrecy import Secret
 from erisk_client.lab.settings import Settings
+from erisk_client.retry import retry_after_seconds
 
 _CONNECT_SECONDS = 60
 _EXCERPT = 200

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from erisk_client.data.writing import Writing
-from erisk_client.engine.step import Answer
+from erisk_client.engine.state import Answer
 from erisk_client.formats.entries import (
     discussion_entries,
     read_discussion,

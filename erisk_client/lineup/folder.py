@@ -2,15 +2,24 @@
 
 import hashlib
 import json
+import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import safetensors.numpy
+
 from erisk_client.errors import InputError
+from erisk_client.features.cleaning import Cleaning
 from erisk_client.files import check_writable, replacing
-from erisk_client.lineup.learned import check_loads, copy_folder, read_learned, write_learned
+from erisk_client.lineup.code import Code
 from erisk_client.lineup.lineup import Lineup
+from erisk_client.lineup.parse import parse_parts
+from erisk_client.lineup.settings import Places
+from erisk_client.model.part import Part, hooks_of, learned_by
+from erisk_client.scorers.estimators import read_skops
 from erisk_client.versions import versions
 
 MANIFEST = "manifest.json"
@@ -70,7 +79,7 @@ def write_folder(
             copy_folder(copied[name] / "parts" / name, own)
             continue
         try:
-            write_learned(own, part.learned())
+            write_learned(own, learned_by(part))
             check_loads(own, lineup.code.allowed)
         except OSError:
             raise
@@ -127,7 +136,7 @@ def fill_parts(folder: Path, lineup: Lineup) -> None:
             vars(part).update(read_learned(own, lineup.code.allowed))
         except Exception as error:
             raise InputError(f"{own}: cannot be loaded: {error}") from error
-        if part.runs_code and not lineup.code.allowed:
+        if hooks_of(part).runs_code and not lineup.code.allowed:
             raise InputError(
                 f"{own}: holds code, which would be run; to allow it, pass --allow-code"
             )
@@ -150,3 +159,100 @@ def _hashes(folder: Path) -> dict[str, str]:
         for path in paths
         if path.is_file() and not path.name.startswith(".")
     }
+
+
+def write_learned(folder: Path, learned: Mapping[str, Any]) -> None:
+    arrays, plain = {}, {}
+    folder.mkdir(parents=True)
+    for key, value in learned.items():
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+            arrays[key] = np.array(value, order="C")
+        elif isinstance(value, Path) and value.is_dir():
+            copy_folder(value, folder / key)
+        elif hasattr(value, "get_params"):
+            import skops.io
+
+            skops.io.dump(value, folder / f"{key}.skops")
+        elif _is_json(value):
+            plain[key] = value
+        else:
+            raise ValueError(
+                f"cannot store its attribute {key!r}, a {type(value).__name__}: use numeric "
+                "arrays, scikit-learn estimators, or plain lists and dicts of text and numbers"
+            )
+    (folder / "values.json").write_text(json.dumps(plain), "utf-8")
+    (folder / "arrays.safetensors").write_bytes(safetensors.numpy.save(arrays))
+
+
+def copy_folder(source: Path, target: Path) -> None:
+    """Without the source's modes: a temporary folder's would shut a container's user out."""
+    target.mkdir(parents=True)
+    for path in source.iterdir():
+        if path.is_dir():
+            copy_folder(path, target / path.name)
+        else:
+            shutil.copyfile(path, target / path.name)
+
+
+def read_learned(folder: Path, allow_code: bool) -> dict[str, Any]:
+    learned: dict[str, Any] = json.loads((folder / "values.json").read_bytes())
+    learned |= safetensors.numpy.load_file(folder / "arrays.safetensors")
+    for path in folder.iterdir():
+        if path.name.startswith("."):
+            continue
+        if path.is_dir():
+            learned[path.name] = path
+        elif path.suffix == ".skops":
+            learned[path.stem] = read_skops(path, allow_code)
+    return learned
+
+
+def check_loads(folder: Path, allow_code: bool) -> None:
+    """skops writes an estimator that holds a lambda, but cannot read it."""
+    try:
+        if any(folder.glob("*.skops")):
+            read_learned(folder, allow_code)
+    except Exception as error:
+        raise ValueError(
+            f"what it learned cannot be read back ({error}); "
+            "a function inside an estimator must be defined with def, at the top of its file"
+        ) from error
+
+
+def _is_json(value: object) -> bool:
+    """A Counter is not: it would come back equal, but as a dict, which behaves otherwise."""
+    if type(value) is dict:
+        return all(isinstance(key, str) and _is_json(item) for key, item in value.items())
+    if type(value) is list:
+        return all(map(_is_json, value))
+    return isinstance(value, str | int | float | None)
+
+
+def build_parts(tables: Mapping[str, Any]) -> dict[str, Part]:
+    """From tables of `features` and `scorers`, as a line-up has them."""
+    return _parsed(tables, "the parts").parts
+
+
+def save_parts(
+    parts: Mapping[str, Part], out: Path, notes: Mapping[str, Any], overwrite: bool = False
+) -> None:
+    with drafting(out, overwrite) as folder:
+        write_folder(folder, Lineup(parts=dict(parts), runs=[], source=str(out)), notes)
+
+
+def load_parts(folder: Path, note: str, maker: str) -> tuple[dict[str, Part], Any]:
+    """The parts, and the note of that name, which only the command `maker` writes."""
+    manifest = read_manifest(folder, maker)
+    if note not in manifest["notes"]:
+        raise InputError(f"{folder}: erisk train made it, for run and replay; use {maker}")
+    lineup = _parsed(manifest["lineup"], str(folder / MANIFEST))
+    fill_parts(folder, lineup)
+    return lineup.parts, manifest["notes"][note]
+
+
+def _parsed(tables: Mapping[str, Any], source: str) -> Lineup:
+    lineup = parse_parts(tables, Places(source), Code())
+    named = [name for name, part in lineup.parts.items() if not isinstance(part, Cleaning)]
+    return lineup.with_parts(named)

@@ -1,7 +1,16 @@
 """The built-in kinds that a line-up can name. Each is imported only when it is used."""
 
+from collections.abc import Mapping
+from dataclasses import fields
 from importlib import import_module
 from typing import Any
+
+from erisk_client.lineup.code import Code
+from erisk_client.lineup.settings import SettingError, pick, settings_for
+from erisk_client.model.feature import Feature
+from erisk_client.model.policy import Policy
+from erisk_client.model.scorer import Scorer
+from erisk_client.scorers.function import FunctionScorer
 
 BUILT_IN = {
     "features": {
@@ -22,7 +31,7 @@ BUILT_IN = {
         "earliest": "recurrent:Earliest",
         "bert": "bert:Bert",
         "screen": "screen:Screen",
-        "symptoms": "symptoms:Symptoms",
+        "symptoms": "screen:Symptoms",
         "sklearn": "pipeline:TrainedPipeline",
         "pyss3": "trained_ss3:TrainedSs3",
         "transformer": "transformer:Transformer",
@@ -30,11 +39,11 @@ BUILT_IN = {
         "ensemble": "ensemble:Ensemble",
     },
     "policies": {
-        "threshold": "thresholds:Threshold",
-        "history": "thresholds:History",
-        "moving": "thresholds:Moving",
-        "mad": "crowd:Mad",
-        "earliest": "earliest:Halting",
+        "threshold": "rules:Threshold",
+        "history": "rules:History",
+        "moving": "rules:Moving",
+        "mad": "rules:Mad",
+        "earliest": "rules:Halting",
         "controller": "learned:Controller",
         "learned": "learned:Learned",
     },
@@ -49,3 +58,51 @@ def built_in(group: str, kind: str) -> Any:
 def built_in_kind(group: str, cls: type) -> str | None:
     path = f"{cls.__module__.removeprefix(f'erisk_client.{group}.')}:{cls.__name__}"
     return next((kind for kind, known in BUILT_IN[group].items() if known == path), None)
+
+
+_BASES: dict[str, type] = {"features": Feature, "scorers": Scorer, "policies": Policy}
+
+
+def class_of(group: str, table: Mapping[str, Any], code: Code) -> tuple[Any, dict[str, Any]]:
+    """The class that a table names, and the rest of the table."""
+    rest = dict(table)
+    for key in table:
+        if key.lower() == "kind":
+            return _resolve(group, rest.pop(key), code), rest
+    raise SettingError(f"kind is missing; there are: {', '.join(BUILT_IN[group])}")
+
+
+def checked_settings(cls: Any, table: Mapping[str, Any], code: Code) -> dict[str, Any]:
+    try:
+        if issubclass(cls, Policy) and cls.level not in {field.name for field in fields(cls)}:
+            raise SettingError(f"a policy needs the setting `{cls.level}: float`")
+        return settings_for(cls, table)
+    except SettingError as error:
+        if cls not in code.kinds:
+            raise
+        hint = "a class's settings are its annotated attributes"
+        raise SettingError(f"{error} ({hint})", error.word) from None
+
+
+def _resolve(group: str, kind: Any, code: Code) -> Any:
+    if callable(kind):
+        kind = _spelling(kind)
+        code.allowed = True  # Whoever holds the class has run its code already.
+    if not isinstance(kind, str) or kind.endswith(".py"):
+        raise SettingError(f'kind = {kind!r:.40}: name a class, as in "file.py:Name"', "kind")
+    if ":" not in kind:
+        return built_in(group, pick(kind, BUILT_IN[group], "kind"))
+    spelt, found = code.resolve(kind)
+    if group == "scorers" and callable(found) and not isinstance(found, type):
+        found = FunctionScorer.of(found)
+    if not (isinstance(found, type) and issubclass(found, _BASES[group])):
+        raise SettingError(f"{kind} is no subclass of erisk_client.{_BASES[group].__name__}")
+    code.kinds[found] = spelt
+    return found
+
+
+def _spelling(kind: Any) -> str:
+    name = getattr(kind, "__qualname__", "")
+    if not name.isidentifier():
+        raise SettingError("a kind must be a class or a def at the top level of its file")
+    return f"{kind.__module__}:{name}"

@@ -5,14 +5,14 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from erisk_client.engine.part import Origin, Part
-from erisk_client.engine.plan import Plan, Run
-from erisk_client.engine.policy import Policy
-from erisk_client.engine.scorer import Scorer
+from erisk_client.engine.graph import Graph, Run
 from erisk_client.errors import InputError
-from erisk_client.features.words import Cleaning
+from erisk_client.features.cleaning import Cleaning
 from erisk_client.lineup.code import Code, relative
 from erisk_client.lineup.kinds import built_in_kind
+from erisk_client.model.part import Origin, Part, imports, settings_of
+from erisk_client.model.policy import Policy
+from erisk_client.model.scorer import Scorer
 from erisk_client.policies.search import Search
 
 _FILE_SETTINGS = {"path", "symptoms"}
@@ -26,7 +26,7 @@ class RunToTune(Run):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Lineup(Plan):
+class Lineup(Graph):
     """A plan that was read from tables of settings, and can be written as those again."""
 
     source: str = "the line-up"
@@ -65,7 +65,7 @@ class Lineup(Plan):
     def table(self, part: Part | Policy) -> dict[str, Any]:
         """Every setting is spelt out, so that a later change of defaults cannot reach it."""
         kind = self.code.kinds.get(type(part)) or built_in_kind(_group(part), type(part))
-        return {"kind": kind} | _without_none(part.settings())
+        return {"kind": kind} | _without_none(settings_of(part))
 
     def wiring_table(self, name: str) -> dict[str, Any]:
         wiring = self.wiring_of(name)
@@ -94,7 +94,7 @@ class Lineup(Plan):
         for table in [*document["features"].values(), *document["scorers"].values(), *policies]:
             table["kind"] = self.code.respell(table["kind"], folder)
         for name, part in self.parts.items():
-            if part.imports:
+            if imports(part):
                 table = document[_group(part)][name]
                 for key in table.keys() & _FILE_SETTINGS:
                     table[key] = self._respelt(table[key], folder)

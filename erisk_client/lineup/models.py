@@ -7,13 +7,10 @@ from typing import Any
 
 from erisk_client.data.corpus import Corpus
 from erisk_client.data.writing import Writing
-from erisk_client.engine.examples import Examples
-from erisk_client.engine.explanation import Explanation
-from erisk_client.engine.feature import Feature
-from erisk_client.engine.plan import Plan
+from erisk_client.engine.graph import Graph
 from erisk_client.errors import InputError
+from erisk_client.lineup.changes import fingerprints, whole_fingerprint
 from erisk_client.lineup.code import Code
-from erisk_client.lineup.fingerprints import fingerprints, whole_fingerprint
 from erisk_client.lineup.folder import (
     MANIFEST,
     drafting,
@@ -22,13 +19,17 @@ from erisk_client.lineup.folder import (
     write_folder,
 )
 from erisk_client.lineup.lineup import Lineup
-from erisk_client.lineup.parsing import parse_lineup
-from erisk_client.lineup.places import Places
+from erisk_client.lineup.parse import parse_lineup
+from erisk_client.lineup.settings import Places
+from erisk_client.model.feature import Feature
+from erisk_client.model.inputs import Examples
+from erisk_client.model.part import hooks_of
+from erisk_client.model.scorer import Explanation
 from erisk_client.policies.search import EVERYONE
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Models(Plan):
+class Models(Graph):
     """Trained features and scorers, and runs whose policies are settled. `train` makes them.
 
     Attributes:
@@ -106,7 +107,7 @@ class Models(Plan):
         """The run's score after one subject's writings, by word; None if it has no such account."""
         scorer = self.runs[run].scorer
         needed = self.needs(scorer)
-        readers = [name for name in needed if self.parts[name].stage == "preprocess"]
+        readers = [name for name in needed if hooks_of(self.parts[name]).is_cleaning]
         contexts = {self.context_of(name) for name in readers or [scorer]}
         if len(contexts) > 1:
             return None  # Its parts have read different words.
@@ -118,7 +119,7 @@ class Models(Plan):
         for name in needed:
             for asked_for, supplier in self.wiring_of(name).stand_ins.items():
                 history.encoded[asked_for] = history[supplier]
-        return self.scorer(scorer).explain(history)
+        return hooks_of(self.scorer(scorer)).explain(history)
 
 
 def in_words(table: dict[str, Any]) -> str:
@@ -134,3 +135,8 @@ def in_words(table: dict[str, Any]) -> str:
         else:
             shown.append(f"{key} {value}")
     return f"{table['kind']} ({', '.join(shown)})"
+
+
+def as_models(models: Models | str | Path, allow_code: bool) -> Models:
+    """What a public function was given as its models."""
+    return models if isinstance(models, Models) else Models.load(models, allow_code=allow_code)

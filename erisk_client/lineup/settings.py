@@ -1,13 +1,35 @@
-"""Checking a table of settings against the class that takes them."""
+"""Checking a line-up's tables of settings, and saying where in its file a mistake is."""
 
 import json
 import math
-from collections.abc import Collection, Mapping
-from dataclasses import MISSING, fields
+import re
+import tomllib
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import MISSING, dataclass, fields
 from difflib import get_close_matches
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
+
+from erisk_client.errors import InputError
+
+MAX_KEY_PARTS = 32
+"""In a key such as `a.b.c`. tomllib's time and memory grow with the square of their number."""
+
+_STRING = re.compile(r""""(?:\\.|[^"\\\n])*+"?|'[^'\n]*+'?""")
+_LONG_KEY = re.compile(rf"(?:\.[ \t]*+[\w-]++[ \t]*+){{{MAX_KEY_PARTS}}}")
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    """The document's tables. Raises ValueError."""
+    for number, line in enumerate(text.split("\n"), 1):
+        if _LONG_KEY.search(_STRING.sub("string", line)):
+            raise ValueError(f"a key has over {MAX_KEY_PARTS} dotted parts (at line {number})")
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
 
 
 class SettingError(ValueError):
@@ -96,3 +118,47 @@ def _writable(value: object, may_be_none: bool) -> bool:
 
 def _folded(word: str) -> str:
     return word.strip().casefold().replace("-", "_")
+
+
+@dataclass(frozen=True)
+class Places:
+    source: str
+    text: str = ""
+    """Empty if the line-up was given as Python's tables."""
+
+    @contextmanager
+    def in_table(self, table: str) -> Iterator[None]:
+        """Blames a ValueError on a table such as "scorers.linear", or on the whole file for ""."""
+        try:
+            yield
+        except ValueError as error:
+            heading = f"[{table}]" if table else ""  # "[]" would match an empty list.
+            raise self._located(error, table, heading, 0) from error
+
+    @contextmanager
+    def in_run(self, number: int) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            raise self._located(error, f"run {number}", "[[runs]]", number) from error
+
+    def _located(self, error: ValueError, place: str, heading: str, occurrence: int) -> InputError:
+        where = [self.source]
+        if isinstance(error, SettingError) and error.word:
+            line = self._line_of(error.word, heading, occurrence)
+            if line is not None:
+                where.append(f"line {line}")
+        if place:
+            where.append(place)
+        return InputError(f"{', '.join(where)}: {error}")
+
+    def _line_of(self, word: str, heading: str, occurrence: int) -> int | None:
+        """The first line with the word, from that heading on, or else from the top."""
+        lines = [line.partition("#")[0] for line in self.text.split("\n")]
+        headings = [index for index, line in enumerate(lines) if heading in line]
+        start = headings[occurrence] if occurrence < len(headings) else 0
+        whole_word = re.compile(rf"(?<![\w-]){re.escape(word)}(?![\w-])")
+        for index in range(start, len(lines)):
+            if whole_word.search(lines[index]):
+                return index + 1
+        return None

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from erisk_client.data.chat import Message
-from erisk_client.engine.arrays import Bools, Floats, Ints
 from erisk_client.formats.dates import DAY, time_of_day
+from erisk_client.formats.pan_xml import Message
+from erisk_client.model.arrays import Bools, Floats, Ints
 
 MEASURES = (
     "starts",

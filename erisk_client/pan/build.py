@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from erisk_client.corpus.write import labels_path
-from erisk_client.data.chat import Conversation, Message
 from erisk_client.errors import InputError
 from erisk_client.files import check_output, save
 from erisk_client.formats.csv_writing import csv_lines, unguard
@@ -21,7 +20,7 @@ from erisk_client.formats.dates import (
     unclear_date,
 )
 from erisk_client.formats.opening import read_lines
-from erisk_client.formats.pan_xml import conversations_xml
+from erisk_client.formats.pan_xml import Conversation, Message, conversations_xml
 from erisk_client.formats.tables import SEPARATORS, cells_of
 from erisk_client.pan.logs import ChatLog, log_files, read_log
 from erisk_client.pan.pseudonyms import Pseudonyms

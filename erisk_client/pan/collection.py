@@ -7,9 +7,8 @@ from pathlib import Path
 import zstandard
 from msgspec import msgpack
 
-from erisk_client.data.chat import Conversation
 from erisk_client.errors import InputError
-from erisk_client.formats.pan_xml import read_conversations
+from erisk_client.formats.pan_xml import Conversation, read_conversations
 from erisk_client.terminal import progress
 
 _MESSAGES_AT_ONCE = 20_000

@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 from scipy.special import expit
 
-from erisk_client.engine.arrays import Floats, Ints
-from erisk_client.lineup.named_parts import load_parts, save_parts
+from erisk_client.lineup.folder import load_parts, save_parts
+from erisk_client.model.arrays import Floats, Ints
 from erisk_client.pan.stages import CONVERSATION, ROLE, Stages
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import connected_components
 
-from erisk_client.engine.arrays import Bools, Ints
+from erisk_client.model.arrays import Bools, Ints
 from erisk_client.pan.parties import Parties
 
 FOLDS = 5

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from erisk_client.data.chat import Conversation, Message
+from erisk_client.formats.pan_xml import Conversation, Message
 
 
 def without_offenders(

@@ -8,12 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from erisk_client.data.chat import Conversation
-from erisk_client.engine.arrays import Floats
 from erisk_client.errors import InputError
 from erisk_client.files import check_output, save
 from erisk_client.formats.csv_writing import csv_lines, guard
-from erisk_client.formats.pan_xml import conversations_xml
+from erisk_client.formats.pan_xml import Conversation, conversations_xml
+from erisk_client.model.arrays import Floats
 from erisk_client.pan.collection import Collection
 from erisk_client.pan.detector import Detector, Ranking
 from erisk_client.pan.parties import Parties

@@ -7,10 +7,9 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from erisk_client.data.chat import Conversation
-from erisk_client.engine.arrays import Bools, Floats, Ints, Sparse, offsets
-from erisk_client.features.cleaning import REVISION, words_of
-from erisk_client.features.words import Words
+from erisk_client.features.cleaning import REVISION, Words, words_of
+from erisk_client.formats.pan_xml import Conversation
+from erisk_client.model.arrays import Bools, Floats, Ints, Sparse, offsets
 from erisk_client.pan.behaviour import behaviour_of
 
 

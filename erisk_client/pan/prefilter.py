@@ -2,7 +2,7 @@
 
 import re
 
-from erisk_client.data.chat import Conversation
+from erisk_client.formats.pan_xml import Conversation
 
 MIN_MESSAGES = 6
 """Messages an author, on average."""

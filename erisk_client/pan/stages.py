@@ -8,11 +8,11 @@ from typing import cast
 import numpy as np
 from scipy.sparse import csr_matrix, diags, hstack
 
-from erisk_client.engine.arrays import Bools, Floats, Ints, Sparse, offsets
-from erisk_client.engine.part import Part
+from erisk_client.features.cleaning import CLEANINGS, Cleaning
 from erisk_client.features.tfidf import Tfidf
-from erisk_client.features.words import CLEANINGS, Cleaning
-from erisk_client.lineup.named_parts import build_parts
+from erisk_client.lineup.folder import build_parts
+from erisk_client.model.arrays import Bools, Floats, Ints, Sparse, offsets
+from erisk_client.model.part import Part
 from erisk_client.pan.parties import Parties, words_in
 from erisk_client.scorers.classifier import Classifier
 from erisk_client.scorers.estimators import fit_estimator

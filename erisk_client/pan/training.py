@@ -8,9 +8,9 @@ import numpy as np
 from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
-from erisk_client.data.chat import Conversation
-from erisk_client.engine.arrays import Bools, Floats
 from erisk_client.errors import InputError
+from erisk_client.formats.pan_xml import Conversation
+from erisk_client.model.arrays import Bools, Floats
 from erisk_client.pan.detector import Calibration, Detector, DetectorSettings, Ranking
 from erisk_client.pan.folds import author_folds
 from erisk_client.pan.harmless import without_offenders

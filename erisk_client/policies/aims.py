@@ -1,10 +1,13 @@
 """What a policy's alerts cost on the measure that it is tuned for."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from erisk_client.engine.arrays import Bools, Floats, Ints
-from erisk_client.engine.policy import Aim
 from erisk_client.evaluation.decisions import decision_measures, lateness_cost, speed_penalty
+from erisk_client.model.arrays import Bools, Floats, Ints
+from erisk_client.model.part import State
+from erisk_client.model.policy import Aim, Policy, Standing, Trajectories
 
 DEADLINES: dict[Aim, int] = {"erde5": 5, "erde50": 50}
 
@@ -49,3 +52,15 @@ def _lateness(aim: Aim, rounds: int) -> Floats:
     if aim in DEADLINES:
         return lateness_cost(delays, DEADLINES[aim])
     return speed_penalty(delays) if aim == "f_latency" else np.zeros(rounds)
+
+
+def trace(policy: Policy, trajectories: Trajectories) -> Iterator[tuple[Standing, State]]:
+    """What the engine would hand the policy in each round."""
+    subjects = len(trajectories.labels)
+    state = {
+        name: np.repeat(np.asarray(value)[None], subjects, axis=0)
+        for name, value in policy.initial_state().items()
+    }
+    for number, read in enumerate(trajectories.read, 1):
+        scores, active = trajectories.scores[number - 1], read == number
+        yield Standing(number, scores, read, active, trajectories.probability), state

@@ -8,13 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
-from erisk_client.engine.arrays import Bools, Floats, Ints
-from erisk_client.engine.part import State
-from erisk_client.engine.policy import Aim, Policy, Standing
-from erisk_client.engine.scale import stretch, unstretch
-from erisk_client.engine.trajectories import Trajectories
-from erisk_client.policies.aims import alert_costs
-from erisk_client.policies.trace import trace
+from erisk_client.model.arrays import Bools, Floats, Ints
+from erisk_client.model.part import State
+from erisk_client.model.policy import Aim, Policy, Standing, Trajectories, stretch, unstretch
+from erisk_client.policies.aims import alert_costs, trace
 
 _SIGNS = 8
 _SAMPLE = 50_000

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from erisk_client.data.text import text_of
 from erisk_client.data.writing import Writing
-from erisk_client.engine.support import LOWEST_SCORE
 from erisk_client.errors import EriskError, InputError
 from erisk_client.formats.threads import merged
+from erisk_client.model.scorer import LOWEST_SCORE
 from erisk_client.report.history import Period, covers, periods
-from erisk_client.store.reading import RunPeriod, Snapshot, StoredRun
+from erisk_client.store.snapshot import RunPeriod, Snapshot, StoredRun
 from erisk_client.terminal import progress
 
 if TYPE_CHECKING:
-    from erisk_client.engine.explanation import Explanation
     from erisk_client.lineup.models import Models
+    from erisk_client.model.scorer import Explanation
 
 ANY_SCORE = -1e15
 """A threshold below this is no real one: tuning chose to alert on everyone."""
@@ -206,7 +206,10 @@ def _matches(why: Why, models: "Models") -> list[SymptomMatch]:
     for name in why.run.parts:
         feature = models.parts[name]
         if isinstance(feature, Sentences):
-            texts = [text_of(move.writing, models.context_of(name)) for move in why.moves]
+            texts = [
+                text_of(move.writing, "context" if models.context_of(name) else "own")
+                for move in why.moves
+            ]
             for writing, sentence, symptom, similarity in feature.matches(texts):
                 found.append(SymptomMatch(why.moves[writing].round, sentence, symptom, similarity))
     return sorted(found, key=lambda match: -match.similarity)

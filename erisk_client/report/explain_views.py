@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from erisk_client.engine.support import LOWEST_SCORE
+from erisk_client.model.scorer import LOWEST_SCORE
 from erisk_client.report.explain import ANY_SCORE, Moment, Why
 from erisk_client.report.history import covers, history_table, was_rebuilt
 from erisk_client.report.tables import Column, Table, as_text, count, excerpt, fixed, plural
 from erisk_client.terminal import printable
 
 if TYPE_CHECKING:
-    from erisk_client.engine.explanation import Explanation
+    from erisk_client.model.scorer import Explanation
 
 SHADED = 200
 """Writings on the page; a subject can have thousands."""

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from erisk_client.formats.csv_writing import csv_field
-from erisk_client.store.reading import Snapshot
+from erisk_client.store.snapshot import Snapshot
 from erisk_client.terminal import printable
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from erisk_client.report.tables import Column, Table, count, share
-from erisk_client.store.reading import RunPeriod, Snapshot
+from erisk_client.store.snapshot import RunPeriod, Snapshot
 
 Period = dict[str, Any]
 

@@ -20,7 +20,7 @@ from erisk_client.report.status import facts, status_of
 from erisk_client.report.subjects import Folded, alerted_table, failures
 from erisk_client.report.tables import Table, clock, count, duration
 from erisk_client.report.timings import Record, account
-from erisk_client.store.reading import Snapshot
+from erisk_client.store.snapshot import Snapshot
 
 Section = list[Plot | Table | Folded | str]
 

@@ -5,12 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from erisk_client.report.tables import Column, Table, as_text, count, duration, plural, share
-from erisk_client.store.claim import is_running
-from erisk_client.store.details import LaunchDetails
-from erisk_client.store.failures import damaged_file
-from erisk_client.store.incidents import incident_line, incident_summary
-from erisk_client.store.reading import Snapshot, snapshot
-from erisk_client.store.statuses import IN_DOUBT, NEW
+from erisk_client.store.disk import damaged_file
+from erisk_client.store.lock import is_running
+from erisk_client.store.schema import IN_DOUBT, NEW, LaunchDetails
+from erisk_client.store.snapshot import Snapshot, incident_line, incident_summary, snapshot
 from erisk_client.terminal import printable
 
 PACE_ROUNDS = 20

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from erisk_client.data.text import text_of
-from erisk_client.engine.support import LOWEST_SCORE
 from erisk_client.evaluation.campaign import RunMeasures
 from erisk_client.evaluation.sweep import SentScores
 from erisk_client.evaluation.truth import Truth
 from erisk_client.formats.threads import merged
+from erisk_client.model.scorer import LOWEST_SCORE
 from erisk_client.report.tables import Column, Table, count, excerpt, fixed, plural
-from erisk_client.store.reading import Snapshot
+from erisk_client.store.snapshot import Snapshot
 
 LISTED = 100
 """Subjects in one list; `erisk export` has them all."""

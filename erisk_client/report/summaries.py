@@ -9,7 +9,7 @@ from erisk_client.report.measures import decision_table
 from erisk_client.report.tables import as_text
 from erisk_client.report.timing_tables import by_stage, headline
 from erisk_client.report.timings import account
-from erisk_client.store.reading import snapshot
+from erisk_client.store.snapshot import snapshot
 from erisk_client.terminal import printable
 
 

@@ -14,7 +14,7 @@ from erisk_client.report.tables import (
     size,
 )
 from erisk_client.report.timings import ROUND_STAGES, Record
-from erisk_client.store.incidents import incident_summary
+from erisk_client.store.snapshot import incident_summary
 from erisk_client.terminal import printable
 
 _TOTAL = Column("seconds", "Total", duration)

@@ -15,8 +15,8 @@ from sqlalchemy import Row
 from erisk_client.errors import InputError
 from erisk_client.report.history import all_periods, covers
 from erisk_client.report.statement import statement
-from erisk_client.store.details import LaunchDetails
-from erisk_client.store.reading import Snapshot, StoredRun
+from erisk_client.store.schema import LaunchDetails
+from erisk_client.store.snapshot import Snapshot, StoredRun
 
 STAGES = ("startup", "preprocess", "features", "predict", "store", "network", "timeouts", "other")
 ROUND_STAGES = STAGES[1:]

@@ -8,19 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from erisk_client.engine.arrays import Floats, Ints
-from erisk_client.engine.batch import Batch
-from erisk_client.engine.examples import Examples, prefixes
-from erisk_client.engine.part import Positive, Size, State
-from erisk_client.engine.progress import Progress
-from erisk_client.engine.scorer import Scorer
 from erisk_client.features import pretrained
+from erisk_client.model.arrays import Floats, Ints, Progress
+from erisk_client.model.inputs import Batch, Examples, prefixes
+from erisk_client.model.part import BuiltIn, Positive, Size, State
+from erisk_client.model.scorer import Scorer
 from erisk_client.scorers.sequences import SequenceClassifier, load
 
 _BATCH = 16
 
 
-class Bert(Scorer):
+class Bert(BuiltIn, Scorer):
     """Learns from the window at each subject's first 1, 2, 4, … writings."""
 
     model: str = "google-bert/bert-base-uncased"

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import field
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from msgspec import Meta
@@ -10,19 +10,18 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_matrix, hstack, issparse
 from scipy.special import expit
 
-from erisk_client.engine.arrays import Bools, Floats, Ints, Sparse, in_chunks
-from erisk_client.engine.batch import Batch, Texts
-from erisk_client.engine.examples import Examples, prefixes
-from erisk_client.engine.explanation import Explanation
-from erisk_client.engine.feature import Representation
-from erisk_client.engine.part import Part, State
-from erisk_client.engine.scorer import Scorer
 from erisk_client.features.tfidf import Growth, Tfidf
-from erisk_client.scorers.emphasis import Emphasis, emphasis_of
+from erisk_client.model.arrays import Bools, Floats, Ints, Sparse, in_chunks
+from erisk_client.model.feature import Feature, Mean, Representation, Vectors
+from erisk_client.model.inputs import Batch, Examples, Texts, prefixes
+from erisk_client.model.part import BuiltIn, Part, State
+from erisk_client.model.scorer import Explanation, Scorer
 from erisk_client.scorers.estimators import Name, fit_estimator, fit_svm, gamma_of
 
+Emphasis = Literal["none", "ratio", "gap"]
 
-class Classifier(Scorer):
+
+class Classifier(BuiltIn, Scorer):
     """Any estimator, on the summary that one feature or several make of the history.
 
     Linear and RBF models need only the summary's products with a fixed `basis`: the weights, or
@@ -41,10 +40,17 @@ class Classifier(Scorer):
 
     def inputs(self) -> Mapping[str, type[Part]]:
         names = [self.feature] if isinstance(self.feature, str) else self.feature
-        return dict.fromkeys(names, Representation)
+        return dict.fromkeys(names, Feature)
 
     def link(self, parts: Mapping[str, Part]) -> None:
         super().link(parts)
+        self._features: dict[str, Representation] = {}
+        for name, feature in self._parts.items():
+            if isinstance(feature, Vectors):
+                feature = Mean(vectors=feature)
+            if not isinstance(feature, Representation):
+                raise ValueError(f"{name!r} gives a classifier no vectors; subclass Vectors")
+            self._features[name] = feature
         if isinstance(self.feature, list) and len(self._parts) < len(self.feature):
             raise ValueError("feature names the same one twice")
         if self.emphasis != "none" and not (self.model == "logistic" and self._tfidf):
@@ -121,10 +127,6 @@ class Classifier(Scorer):
         units, spread = tfidf.spread(words)
         shares = spread @ (worth / np.maximum(counts[0], 1))
         return Explanation.of(words, shares[units], self.bias, "logistic")
-
-    @property
-    def _features(self) -> dict[str, Representation]:
-        return cast(dict[str, Representation], self._parts)
 
     @property
     def _first(self) -> Representation:
@@ -232,3 +234,25 @@ def _total_variance(rows: Any) -> float:
     squares = rows.multiply(rows) if issparse(rows) else rows**2
     means = np.asarray(rows.mean(axis=0))
     return max(float(squares.sum() / rows.shape[0] - (means**2).sum()), 1e-12)
+
+
+def emphasis_of(kind: Emphasis, histories: Sparse, labels: Bools) -> Floats:
+    """A factor for each term, from how many subjects of each class have used it.
+
+    In a long history the few telling terms are otherwise lost among thousands that are not.
+    """
+    negative, positive = (
+        np.bincount(histories[labels == label].indices, minlength=histories.shape[1])
+        for label in (False, True)
+    )
+    if kind == "ratio":
+        # NBSVM's log-count ratio (Wang and Manning 2012), which favours rare terms.
+        among_positives = (positive + 1) / (positive + 1).sum()
+        factors = np.log(among_positives * (negative + 1).sum() / (negative + 1))
+    else:
+        # The gap between the classes' shares in standard deviations, which favours common terms.
+        share = (negative + positive) / len(labels)
+        gap = positive / labels.sum() - negative / (~labels).sum()
+        factors = gap / np.sqrt(share * (1 - share) + 0.01)
+    typical = np.sqrt(np.mean(factors**2))
+    return np.asarray(np.abs(factors) / typical if typical else factors)

@@ -12,7 +12,7 @@ from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.pipeline import FeatureUnion, Pipeline
 
-from erisk_client.engine.arrays import Sparse, offsets
+from erisk_client.model.arrays import Sparse, offsets
 
 # A token pattern that is made of these can neither match a line break nor look past one.
 _WITHIN_A_LINE = re.compile(r"(?:\(\?u\)|\(\?:|\((?!\?)|\\[bdwS.'-]|[\w'#@|+*?,\[\]{})-])+")

@@ -9,8 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from erisk_client.engine.arrays import Bools, Floats, Ints, Sparse
-from erisk_client.engine.jit import compiled, inlined
+from erisk_client.model.arrays import Bools, Floats, Ints, Sparse, compiled, inlined
 
 _FIRST_ODDS = -20.0  # Rows start with next to no share in the weights.
 

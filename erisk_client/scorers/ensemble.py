@@ -7,19 +7,16 @@ import numpy as np
 from msgspec import Meta
 from scipy.special import expit
 
-from erisk_client.engine.arrays import Bools, Floats, Ints
-from erisk_client.engine.batch import Batch, Texts
-from erisk_client.engine.examples import prefixes
-from erisk_client.engine.explanation import Explanation
-from erisk_client.engine.part import Part, State
-from erisk_client.engine.scale import stretch
-from erisk_client.engine.scorer import Scorer
-from erisk_client.engine.trajectories import Trajectories
+from erisk_client.model.arrays import Bools, Floats, Ints
+from erisk_client.model.inputs import Batch, Texts, prefixes
+from erisk_client.model.part import BuiltIn, Part, State, hooks_of
+from erisk_client.model.policy import Trajectories, stretch
+from erisk_client.model.scorer import Explanation, Scorer
 
 _RANKED_AFTER = (1, 100, 500, 1000)  # Writings.
 
 
-class Ensemble(Scorer):
+class Ensemble(BuiltIn, Scorer):
     """`stacked` weighs the members' log-odds, with weights that depend on the writings read.
 
     `best` does the same with only the member that ranks best, and `equal` with the same say for
@@ -63,7 +60,7 @@ class Ensemble(Scorer):
 
     def explain(self, history: Texts) -> Explanation | None:
         """Log-odds add up, so the words of members that share a cleaning do too."""
-        found = [member.explain(history) for member in self._members]
+        found = [hooks_of(member).explain(history) for member in self._members]
         accounts = [account for account in found if account and account.link == "logistic"]
         if self.combine == "mean" or len(accounts) < len(found):
             return None

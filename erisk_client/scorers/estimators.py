@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_matrix, issparse
 from threadpoolctl import threadpool_limits
 
-from erisk_client.engine.arrays import Bools, Floats, Ints, Sparse
+from erisk_client.model.arrays import Bools, Floats, Ints, Sparse
 from erisk_client.scorers import dual
 
 Name = Literal["logistic", "svm", "mlp", "tree", "forest", "knn"]
@@ -84,7 +84,7 @@ def fit_estimator(
 def fit_svm(
     params: dict[str, Any], gamma: float | None, rows: Sparse, labels: Bools, subjects: Ints
 ) -> tuple[Sparse, Floats, float]:
-    """Support vectors, their weights and a bias, which give log-odds. No `gamma` means linear."""
+    """Services vectors, their weights and a bias, which give log-odds. No `gamma` means linear."""
     from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
 
     examples = rows

@@ -6,15 +6,15 @@ from typing import ClassVar, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from erisk_client.engine.batch import Batch
-from erisk_client.engine.part import State
-from erisk_client.engine.scorer import Scorer
-from erisk_client.errors import SlipError
+from erisk_client.errors import ContractError
+from erisk_client.model.inputs import Batch
+from erisk_client.model.part import BuiltIn, State
+from erisk_client.model.scorer import Scorer
 
 Function = Callable[[list[str]], ArrayLike]
 
 
-class FunctionScorer(Scorer):
+class FunctionScorer(BuiltIn, Scorer):
     """The function scores each new text; `pool` says how a subject's scores become one."""
 
     function: ClassVar[Function]
@@ -31,7 +31,7 @@ class FunctionScorer(Scorer):
     def step(self, batch: Batch, state: State) -> ArrayLike:
         scores = np.asarray(type(self).function(list(batch.texts)), float)
         if scores.shape != (len(batch),):
-            raise SlipError(f"gave scores of shape {scores.shape} for {len(batch)} texts")
+            raise ContractError(f"gave scores of shape {scores.shape} for {len(batch)} texts")
         state["sum"] += scores
         state["max"] = np.maximum(state["max"], scores)
         if self.pool == "mean":

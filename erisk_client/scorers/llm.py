@@ -9,18 +9,17 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from msgspec import Meta
 
-from erisk_client.engine.batch import Batch
-from erisk_client.engine.part import Count, Positive
-from erisk_client.engine.subject import Subject, SubjectScorer, key_of
-from erisk_client.engine.support import UNUSABLE
 from erisk_client.errors import NeedsPersonError
-from erisk_client.scorers import prompts
-from erisk_client.scorers.endpoint import (
+from erisk_client.llm import prompts
+from erisk_client.llm.endpoint import (
     Endpoint,
     InternalServerError,
     RejectedError,
     UnusableReplyError,
 )
+from erisk_client.model.inputs import Batch
+from erisk_client.model.part import Count, Positive
+from erisk_client.model.scorer import UNUSABLE, Subject, SubjectScorer, key_of
 from erisk_client.scorers.posts import ReadsPosts, latest
 
 _LAST = 5

@@ -11,9 +11,9 @@ from numpy.random import Generator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from erisk_client.engine.arrays import Floats, Ints
-from erisk_client.engine.examples import Examples
 from erisk_client.features.encoder import device, has_bfloat16, one_thread
+from erisk_client.model.arrays import Floats, Ints
+from erisk_client.model.inputs import Examples
 
 _FUSED = torch.__version__ >= "2.4"  # Before that, the faster AdamW ran only on a GPU.
 _BATCH = 32

@@ -1,44 +1,47 @@
 """A scikit-learn pipeline from text to probability, which a team has trained already."""
 
 import hashlib
+import io
 import pickle
-from collections.abc import Mapping
+import sys
+import warnings
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from pathlib import Path
+from types import BuiltinFunctionType, FunctionType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from erisk_client.engine.arrays import Floats, Sparse
-from erisk_client.engine.batch import Batch
-from erisk_client.engine.part import Count, Origin, State
-from erisk_client.engine.scorer import Scorer
-from erisk_client.engine.support import LOWEST_SCORE
+from erisk_client.errors import InputError
 from erisk_client.features.pretrained import scratch_folder
+from erisk_client.model.arrays import Floats, Sparse
+from erisk_client.model.inputs import Batch
+from erisk_client.model.part import BuiltIn, Count, Origin, State
+from erisk_client.model.scorer import LOWEST_SCORE, Scorer
+from erisk_client.scorers.estimators import read_skops
 from erisk_client.scorers.labels import Label, positive_column
-from erisk_client.scorers.pipeline_files import (
-    OWN_CODE,
-    modules_named_by,
-    read_pipeline,
-    save_as_data,
-)
 from erisk_client.scorers.posts import latest
 
 if TYPE_CHECKING:
     from erisk_client.scorers.counted_pipeline import CountedPipeline
+
 
 _SUBJECTS_AT_ONCE = 64  # Few enough that a signal is soon noticed.
 _COUNTS_AT_ONCE = 256
 _DATA, _PICKLE = "pipeline.skops", "pipeline.joblib"
 
 
-class TrainedPipeline(Scorer):
+class TrainedPipeline(BuiltIn, Scorer):
     """Gives the pipeline a subject's writings, a line apart.
 
     One with no `predict_proba`, such as a LinearSVC, scores by `decision_function`.
     """
 
-    reads_history: ClassVar[bool] = True
+    reads_history = True
 
     path: str
     positive: Label | None = None
@@ -64,10 +67,20 @@ class TrainedPipeline(Scorer):
     def runs_code(self) -> bool:
         return self.is_pickled
 
-    @property
-    def modules(self) -> list[str]:
+    def code_modules(self) -> list[str]:
         """Those whose code the stored pickle names, but for Python's and scikit-learn's own."""
         return self.named_modules if self.is_pickled else []
+
+    def remarks(self) -> list[str]:
+        remarks = []
+        if self.is_pickled:
+            remarks.append("cannot be stored as plain data, so every command needs --allow-code")
+        if self.why_slow:
+            remarks.append(
+                f"will read whole histories in every round, since {self.why_slow}."
+                " Late rounds can take minutes; `last = 100` reads only the latest writings"
+            )
+        return remarks
 
     def import_model(self, origin: Origin) -> None:
         import joblib
@@ -164,3 +177,87 @@ class TrainedPipeline(Scorer):
         if margins.ndim == 2:
             return margins[:, self.column]
         return margins if self.column == 1 else -margins
+
+
+OWN_CODE = "code of your own must be defined with def or class, in a module on PYTHONPATH"
+_LIBRARIES = {"sklearn", "numpy", "scipy", "joblib", *sys.stdlib_module_names}
+
+
+def read_pipeline(path: Path, allow_code: bool) -> Any:
+    import joblib
+
+    if not path.is_file():
+        raise ValueError(f"{path}: no such file")
+    is_skops = path.suffix.lower() == ".skops"
+    if not is_skops and not allow_code:
+        raise ValueError(
+            f"{path} is taken for a pickle, and reading one can run code; "
+            "pass --allow-code, or save the pipeline as a .skops file"
+        )
+    try:
+        with _same_version(path):
+            return read_skops(path, allow_code) if is_skops else joblib.load(path)
+    except InputError:
+        raise
+    except Exception as error:
+        cause = str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
+        if isinstance(error, ModuleNotFoundError | AttributeError):
+            cause += f"; {OWN_CODE}"
+        raise InputError(f"{path}: cannot be read: {cause}") from error
+
+
+@contextmanager
+def _same_version(path: Path) -> Iterator[None]:
+    """Under another scikit-learn, a pipeline can load and then score wrongly, without its idf."""
+    import sklearn
+    from sklearn.exceptions import InconsistentVersionWarning
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", InconsistentVersionWarning)
+        try:
+            yield
+        finally:  # The version also explains most failures to load.
+            for each in caught:
+                if isinstance(each.message, InconsistentVersionWarning):
+                    _check_version(path, each.message.original_sklearn_version, sklearn.__version__)
+
+
+def _check_version(path: Path, saved: str, installed: str) -> None:
+    if saved.split(".")[:2] != installed.split(".")[:2]:
+        raise InputError(
+            f"{path}: was saved by scikit-learn {saved}, and may score wrongly under {installed}. "
+            "Fit it again here, or install that version if it is 1.4 or later: "
+            f"pip install scikit-learn=={saved}"
+        )
+
+
+def modules_named_by(pipeline: Any) -> list[str]:
+    """A pickle holds only the names of functions and classes, so their code can change under it."""
+    modules: set[str] = set()
+
+    class Noting(pickle.Pickler):
+        def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, type | FunctionType | BuiltinFunctionType) and value.__module__:
+                modules.add(value.__module__)
+            return NotImplemented
+
+    Noting(io.BytesIO()).dump(pipeline)
+    return sorted(name for name in modules if name.partition(".")[0] not in _LIBRARIES)
+
+
+def save_as_data(pipeline: Any, path: Path) -> bool:
+    """Whether it could be saved so that reading it runs no code."""
+    import skops.io
+
+    # skops gives each NumPy integer a file of its own, and would take minutes over a vocabulary.
+    steps = pipeline.get_params().values() if hasattr(pipeline, "get_params") else []
+    for step in steps:
+        if isinstance(vocabulary := getattr(step, "vocabulary_", None), dict):
+            vocabulary.update({term: int(column) for term, column in vocabulary.items()})
+    try:
+        skops.io.dump(pipeline, path, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
+        read_skops(path, allow_code=False)
+    except Exception:
+        path.unlink(missing_ok=True)
+        return False
+    return True

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from erisk_client.engine.part import Count, Part
 from erisk_client.features.queue import Queue
+from erisk_client.model.part import BuiltIn, Count, Part
 
 
-class ReadsPosts(Part):
+class ReadsPosts(BuiltIn):
     """Reads a subject's `last` writings, or the sentences that a `queue` feature holds."""
 
     last: Count | None = None

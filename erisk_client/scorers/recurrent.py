@@ -11,18 +11,17 @@ from msgspec import Meta
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
-from erisk_client.engine.arrays import Floats, in_chunks
-from erisk_client.engine.batch import Batch
-from erisk_client.engine.examples import Examples
-from erisk_client.engine.feature import Vectors
-from erisk_client.engine.part import Count, Part, Positive, Size, State
-from erisk_client.engine.scorer import Scorer
+from erisk_client.model.arrays import Floats, in_chunks
+from erisk_client.model.feature import Vectors
+from erisk_client.model.inputs import Batch, Examples
+from erisk_client.model.part import BuiltIn, Count, Part, Positive, Size, State, settings_of
+from erisk_client.model.scorer import Scorer
 
 if TYPE_CHECKING:
     from erisk_client.scorers.networks import Network
 
 
-class Lstm(Scorer):
+class Lstm(BuiltIn, Scorer):
     """Scores a subject from the state of an LSTM that has read each writing's vector."""
 
     fits_in_thread: ClassVar[bool] = True
@@ -53,7 +52,7 @@ class Lstm(Scorer):
             epochs=self.epochs,
             learning_rate=self.learning_rate,
             train_writings=self.train_writings,
-            wait_penalty=self.settings().get("wait_penalty"),
+            wait_penalty=settings_of(self).get("wait_penalty"),
         )
         return train_network(design, data[self.feature], data)
 

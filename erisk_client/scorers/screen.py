@@ -1,4 +1,4 @@
-"""A learned screen: a logistic regression that finds the sentences to judge a subject by."""
+"""Scoring by the sentences that stand out: learned from labels, or from symptoms alone."""
 
 from collections.abc import Mapping
 from dataclasses import field
@@ -8,12 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
-from erisk_client.engine.arrays import Floats, Ints
-from erisk_client.engine.batch import Batch
-from erisk_client.engine.examples import Examples
-from erisk_client.engine.part import Size, State
-from erisk_client.engine.scorer import Scorer
 from erisk_client.features.sentences import Embedded, ReadsSentences, highest, mean_of_present
+from erisk_client.model.arrays import Floats, Ints
+from erisk_client.model.inputs import Batch, Examples
+from erisk_client.model.part import Size, State
+from erisk_client.model.scorer import Scorer
 from erisk_client.scorers.estimators import fit_estimator
 
 _PASSES = 2
@@ -59,3 +58,22 @@ class Screen(ReadsSentences, Scorer):
 
     def _risks(self, embedded: Embedded, sentences: Ints) -> Floats:
         return np.asarray(embedded.vectors[sentences] @ self.weights)
+
+
+class Symptoms(ReadsSentences, Scorer):
+    """Each symptom has its best match so far. The score is the mean of the `count` best of those.
+
+    A subject who shows several symptoms therefore outranks one who repeats a single one.
+    """
+
+    count: Size = 6
+
+    def initial_state(self) -> Mapping[str, ArrayLike]:
+        return {"best": np.zeros(len(self.sentences.descriptions), np.float32)}
+
+    def step(self, batch: Batch, state: State) -> Floats:
+        embedded: Embedded = batch[self.feature]
+        best = state["best"]
+        for row, sentences in enumerate(embedded.by_writing()):
+            best[row] = np.maximum(best[row], embedded.similarities[sentences].max(0, initial=0))
+        return np.asarray(np.sort(best, axis=1)[:, -self.count :].mean(axis=1, dtype=float))

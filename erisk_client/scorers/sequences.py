@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, softmax
 
-from erisk_client.engine.arrays import Floats
-from erisk_client.engine.progress import Progress
 from erisk_client.features import pretrained
+from erisk_client.model.arrays import Floats, Progress
 
 
 def load(source: str, **options: Any) -> tuple[Any, Any]:

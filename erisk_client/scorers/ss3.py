@@ -11,13 +11,11 @@ from msgspec import Meta
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
-from erisk_client.engine.arrays import Floats, Ints
-from erisk_client.engine.batch import Batch, Texts
-from erisk_client.engine.examples import Examples
-from erisk_client.engine.explanation import Explanation
-from erisk_client.engine.part import Positive, State
-from erisk_client.engine.scorer import Scorer
-from erisk_client.features.words import ReadsWords, Words
+from erisk_client.features.cleaning import ReadsWords, Words
+from erisk_client.model.arrays import Floats, Ints
+from erisk_client.model.inputs import Batch, Examples, Texts
+from erisk_client.model.part import Positive, State
+from erisk_client.model.scorer import Explanation, Scorer
 
 _CLASSES = ("negative", "positive")
 _TEXTS_AT_ONCE = 10_000

@@ -4,17 +4,16 @@ import shutil
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from erisk_client.engine.arrays import Floats
-from erisk_client.engine.batch import Batch
-from erisk_client.engine.part import Count, Origin, State
-from erisk_client.engine.scorer import Scorer
-from erisk_client.engine.support import LOWEST_SCORE
 from erisk_client.features.pretrained import scratch_folder
+from erisk_client.model.arrays import Floats
+from erisk_client.model.inputs import Batch
+from erisk_client.model.part import BuiltIn, Count, Origin, State
+from erisk_client.model.scorer import LOWEST_SCORE, Scorer
 from erisk_client.scorers.labels import Label, positive_column
 from erisk_client.scorers.ss3 import Normalise, ss3_scores
 
@@ -22,13 +21,13 @@ _NAME = "model"
 _FILE = Path("ss3_models", f"{_NAME}.ss3m")  # Where pyss3 looks, under the folder that it is given.
 
 
-class TrainedSs3(Scorer):
+class TrainedSs3(BuiltIn, Scorer):
     """pyss3's `classify` on the writings, a line apart.
 
     It sums over lines, so each writing is classified only once.
     """
 
-    reads_history: ClassVar[bool] = True
+    reads_history = True
 
     path: str
     positive: Label | None = None

@@ -2,16 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from erisk_client.engine.arrays import Floats
-from erisk_client.engine.batch import Batch
-from erisk_client.engine.part import Count, Origin, State
-from erisk_client.engine.scorer import Scorer
 from erisk_client.features import pretrained
+from erisk_client.model.arrays import Floats
+from erisk_client.model.inputs import Batch
+from erisk_client.model.part import Count, Origin, State
+from erisk_client.model.scorer import Scorer
 from erisk_client.scorers.labels import Label, positive_column
 from erisk_client.scorers.posts import ReadsPosts, latest
 from erisk_client.scorers.sequences import SequenceClassifier, load
@@ -20,7 +19,7 @@ from erisk_client.scorers.sequences import SequenceClassifier, load
 class Transformer(ReadsPosts, Scorer):
     """Classifies a subject's writings, a line apart. If they are too long, it reads the end."""
 
-    reads_history: ClassVar[bool] = True
+    reads_history = True
 
     path: str | None = None
     model: str | None = None

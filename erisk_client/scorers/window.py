@@ -9,13 +9,11 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_matrix, diags
 from scipy.special import expit
 
-from erisk_client.engine.arrays import Floats, Ints, Sparse, offsets, ranges
-from erisk_client.engine.batch import Batch, Texts
-from erisk_client.engine.examples import Examples, prefixes
-from erisk_client.engine.explanation import Explanation
-from erisk_client.engine.part import Size, State
-from erisk_client.engine.scorer import Scorer
 from erisk_client.features.terms import Terms
+from erisk_client.model.arrays import Floats, Ints, Sparse, offsets, ranges
+from erisk_client.model.inputs import Batch, Examples, Texts, prefixes
+from erisk_client.model.part import Size, State
+from erisk_client.model.scorer import Explanation, Scorer
 from erisk_client.scorers.estimators import fit_estimator
 
 

@@ -6,12 +6,10 @@ from pathlib import Path
 
 from erisk_client.errors import InputError
 from erisk_client.files import OWNER_ONLY, check_output, replacing
-from erisk_client.store import marks
-from erisk_client.store.claim import is_running
-from erisk_client.store.connecting import connect, driver_of
-from erisk_client.store.disk import belongs_to, beside
-from erisk_client.store.failures import translated
-from erisk_client.store.viewing import open_reading, steadily
+from erisk_client.store import schema
+from erisk_client.store.connect import connect, driver_of, open_reading, read_consistently
+from erisk_client.store.disk import belongs_to, beside, translated
+from erisk_client.store.lock import is_running
 
 
 def back_up(db: Path, out: Path, force: bool = False) -> None:
@@ -29,11 +27,11 @@ def back_up(db: Path, out: Path, force: bool = False) -> None:
             raise InputError(f"{out}{ending} is another database's log; choose another name")
     with open_reading(db) as connection, replacing(out) as draft:
         driver = driver_of(connection)
-        steadily(driver, db, lambda: _fill(draft, driver, out))
+        read_consistently(driver, db, lambda: _fill(draft, driver, out))
         with translated(out), closing(connect(draft, "mode=rw")) as copy:
             # Format 1 lacks the table, and the version that reads it does not mind it.
             copy.execute("CREATE TABLE IF NOT EXISTS marks (name TEXT PRIMARY KEY)")
-            copy.execute("INSERT OR IGNORE INTO marks VALUES (?)", [marks.COPY])
+            copy.execute("INSERT OR IGNORE INTO marks VALUES (?)", [schema.COPY])
 
 
 def copy_to(driver: sqlite3.Connection, out: Path) -> None:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import xxhash
 from sqlalchemy import Table
 
-from erisk_client.store import tables
-from erisk_client.store.failures import damaged_file
+from erisk_client.store import schema
+from erisk_client.store.disk import damaged_file
 
 
 class Checked(NamedTuple):
@@ -24,14 +24,14 @@ class Checked(NamedTuple):
 
 
 CHECKED = {
-    tables.subjects: Checked(slice(1, 2), False, "the name of subject number {number}"),
-    tables.rounds: Checked(slice(3, 4), False, "the list of who wrote in round {number}"),
-    tables.writings: Checked(slice(1, 2), False, "the writings of round {number}"),
-    tables.state: Checked(slice(1, 2), False, "the state of subject number {number}"),
-    tables.counts: Checked(slice(2, 3), True, "the term counts of {part!r} in round {number}"),
-    tables.memories: Checked(slice(2, 3), True, "what {part!r} kept of subject number {number}"),
-    tables.scores: Checked(slice(2, 3), True, "the scores of {part!r} in round {number}"),
-    tables.answers: Checked(slice(2, 5), True, "the answer of run {part} in round {number}"),
+    schema.subjects: Checked(slice(1, 2), False, "the name of subject number {number}"),
+    schema.rounds: Checked(slice(3, 4), False, "the list of who wrote in round {number}"),
+    schema.writings: Checked(slice(1, 2), False, "the writings of round {number}"),
+    schema.state: Checked(slice(1, 2), False, "the state of subject number {number}"),
+    schema.counts: Checked(slice(2, 3), True, "the term counts of {part!r} in round {number}"),
+    schema.memories: Checked(slice(2, 3), True, "what {part!r} kept of subject number {number}"),
+    schema.scores: Checked(slice(2, 3), True, "the scores of {part!r} in round {number}"),
+    schema.answers: Checked(slice(2, 5), True, "the answer of run {part} in round {number}"),
 }
 
 _BINARY = (bytes, memoryview)
@@ -70,15 +70,15 @@ def describe(table: Table, keys: Collection[Key]) -> str:
 def check_outline(driver: sqlite3.Connection, path: Path) -> None:
     """Refuse damage that no row's checksum would show: to a column's name, or to a table's end."""
     present = set()
-    for name, table in tables.metadata.tables.items():
+    for name, table in schema.metadata.tables.items():
         columns = [column[1] for column in driver.execute(f"PRAGMA main.table_info({name})")]
         if columns and columns != table.c.keys():
             raise damaged_file(path)
         if columns:
             present.add(table)
-    if tables.checksums not in present:
+    if schema.checksums not in present:
         return
-    for table in (tables.subjects, tables.rounds):
+    for table in (schema.subjects, schema.rounds):
         query = (
             f"SELECT coalesce((SELECT max({table.c[0].name}) FROM main.{table.name}), -1)"
             " < (SELECT max(number) FROM main.checksums WHERE source = ?)"

@@ -9,10 +9,9 @@ from typing import Any
 from sqlalchemy import Connection, Row, select
 
 from erisk_client.errors import InputError
-from erisk_client.store import tables
-from erisk_client.store.connecting import driver_of
+from erisk_client.store import schema
+from erisk_client.store.connect import connect_reading, driver_of, read_consistently
 from erisk_client.store.migrations import format_of
-from erisk_client.store.viewing import connect_reading, steadily
 
 REPLAY = "replay"
 
@@ -83,7 +82,7 @@ def stored_campaign(path: Path) -> Row[Any] | None:
         return None
     with connect_reading(path) as connection:
         driver = driver_of(connection)
-        return steadily(
+        return read_consistently(
             driver, path, lambda: _campaign_of(connection) if format_of(driver, path) else None
         )
 
@@ -95,9 +94,9 @@ def stored_protocol(path: Path) -> str | None:
 
 
 def _campaign_of(connection: Connection) -> Row[Any] | None:
-    if connection.scalar(select(tables.rounds.c.number).limit(1)) is None:
+    if connection.scalar(select(schema.rounds.c.number).limit(1)) is None:
         return None
-    column = tables.campaign.c
+    column = schema.campaign.c
     return connection.execute(select(*(each for each in column if each is not column.runs))).one()
 
 

@@ -1,20 +1,45 @@
 """Fitting a line-up's features and scorers to a corpus."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from concurrent.futures import as_completed
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from threading import Event
+from typing import TypeVar
 
 from joblib import cpu_count
 
+from erisk_client.cache import cache_folder
 from erisk_client.data.corpus import Corpus
-from erisk_client.engine.examples import Examples
+from erisk_client.engine.calls import Interrupted
 from erisk_client.engine.failure import cause_of, details_of, is_ours
-from erisk_client.engine.feature import Feature, Vectors
-from erisk_client.errors import InputError, SlipError, TrainingError
+from erisk_client.errors import ContractError, InputError, TrainingError
 from erisk_client.lineup.lineup import Lineup
-from erisk_client.store.replies import cache_folder
+from erisk_client.model.feature import Feature, Vectors
+from erisk_client.model.inputs import Examples
+from erisk_client.model.part import hooks_of, settings_of
 from erisk_client.terminal import is_worker, note, progress, stage
-from erisk_client.training.threads import stoppable_threads
+
+T = TypeVar("T")
+
+
+@contextmanager
+def stoppable_threads(count: int, data: Examples) -> Iterator[tuple[ThreadPoolExecutor, Examples]]:
+    """A pool, and the data for its work. Once the block is left, that data's `progress` raises."""
+    left = Event()
+
+    def progress(items: Iterable[T], description: str) -> Iterator[T]:
+        for item in data.progress(items, description):
+            if left.is_set():
+                raise Interrupted
+            yield item
+
+    with ThreadPoolExecutor(count) as pool:
+        try:
+            yield pool, replace(data, progress=progress)
+        finally:
+            left.set()
+
 
 _Fit = Callable[[str, Examples], None]
 
@@ -69,14 +94,14 @@ def fit_scorers(
 def fit_part(lineup: Lineup, name: str, data: Examples | None) -> None:
     """A part that does not learn needs no data."""
     part = lineup.parts[name]
-    given = part.settings()
+    given = settings_of(part)
     with blaming(lineup, name, lineup.is_teams(part)):
         part.import_model(lineup.origin)
         if data is not None:
             part.fit(data)
-        for key, value in part.settings().items():
+        for key, value in settings_of(part).items():
             if value is not given[key]:
-                raise SlipError(
+                raise ContractError(
                     f"fit changed the setting {key!r}; to have it stored, remove its annotation"
                 )
 
@@ -89,7 +114,7 @@ def blaming(lineup: Lineup, name: str, is_teams: bool) -> Iterator[None]:
     except MemoryError:
         raise
     except Exception as error:
-        if isinstance(error, SlipError):
+        if isinstance(error, ContractError):
             cause = str(error)
         elif is_ours(error):
             raise
@@ -110,7 +135,7 @@ def _for_each(fit: _Fit, names: Iterable[str], lineup: Lineup, data: Examples) -
             _side_by_side(fit, put_off, lineup, data)
             put_off = []
         part = lineup.parts[name]
-        if part.fits_in_thread and not lineup.is_teams(part) and not is_worker():
+        if hooks_of(part).fits_in_thread and not lineup.is_teams(part) and not is_worker():
             put_off.append(name)
         else:
             fit(name, _as_seen_by(name, lineup, data))
@@ -130,4 +155,4 @@ def _as_seen_by(name: str, lineup: Lineup, data: Examples) -> Examples:
 
 def _check_shape(feature: Vectors, shape: tuple[int, ...], writings: int) -> None:
     if shape != (writings, feature.width):
-        raise SlipError(f"encode gave shape {shape}, but width is {feature.width}")
+        raise ContractError(f"encode gave shape {shape}, but width is {feature.width}")

@@ -4,6 +4,7 @@ import copy
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,21 +12,29 @@ import numpy as np
 from joblib import Parallel, delayed
 from threadpoolctl import threadpool_limits
 
-from erisk_client.engine.arrays import Floats, Ints
-from erisk_client.engine.examples import Examples
-from erisk_client.engine.feature import Feature
-from erisk_client.engine.trajectories import Trajectories
-from erisk_client.errors import InputError
+from erisk_client.cache import reply_cache
+from erisk_client.engine.calls import Services, Watcher
+from erisk_client.engine.engine import Engine
+from erisk_client.engine.state import Known
+from erisk_client.errors import InputError, PartError, TrainingError
 from erisk_client.lineup.code import Code
 from erisk_client.lineup.lineup import Lineup
-from erisk_client.lineup.parsing import parse_parts
-from erisk_client.lineup.places import Places
+from erisk_client.lineup.parse import parse_parts
+from erisk_client.lineup.settings import Places
+from erisk_client.model.arrays import Floats, Ints
+from erisk_client.model.feature import Feature, Vectors
+from erisk_client.model.inputs import Batch, Examples
+from erisk_client.model.part import (
+    State,
+    hooks_of,
+    learned_by,
+    learns,
+)
+from erisk_client.model.policy import Trajectories
 from erisk_client.scorers.classifier import Classifier
 from erisk_client.scorers.ensemble import Ensemble
-from erisk_client.terminal import progress, stage
-from erisk_client.training.fitting import fit_scorers
-from erisk_client.training.streaming import costly_features, stream
-from erisk_client.training.threads import stoppable_threads
+from erisk_client.terminal import note, progress, stage
+from erisk_client.training.fitting import fit_scorers, stoppable_threads
 
 MAX_ROUNDS = 2000
 MAX_SCORES = 10_000_000
@@ -56,7 +65,7 @@ def out_of_fold(
             scorer = lineup.scorer(name)
             if isinstance(scorer, Ensemble):
                 found[name] = _combined(scorer, [found[member] for member in scorer.members])
-            elif scorer.learns:
+            elif learns(scorer):
                 learning.append(name)
             else:
                 ready_made.append(name)
@@ -177,7 +186,7 @@ def _fold(
         document=lineup.with_parts(scorers).document(),
         source=lineup.source,
         code=replace(lineup.code, kinds={}),  # Classes cannot travel, and are found again.
-        features={name: feature.learned() for name, feature in features.items()},
+        features={name: learned_by(feature) for name, feature in features.items()},
         scorers=scorers,
         kept=data.subset(kept, sorted(read)),
         held=data.subset(held, costly_features(stepped)),
@@ -210,3 +219,63 @@ def _overlapped(folds: Iterable[_Fold], data: Examples, rounds: int) -> Iterator
             if len(streaming) > 1:
                 yield streaming.pop(0).result()
         yield streaming.pop().result()
+
+
+def stream(
+    lineup: Lineup, scorers: list[str], data: Examples, known: Mapping[str, Floats], rounds: int
+) -> dict[str, Floats]:
+    """Rounds × subjects for each scorer. `known` has the same for the scorers that they read."""
+    plan = _with_encodings(lineup, data).with_parts(scorers, known)
+    scores: dict[str, Floats] = {name: np.empty((rounds, len(data.lengths))) for name in scorers}
+    with _in_cross_validation(lineup):
+        engine = Engine(plan, Services(replies=reply_cache(), watcher=NotingRetries()))
+        for number in data.progress(range(min(rounds, data.corpus.rounds)), "rounds"):
+            wrote = np.flatnonzero(data.lengths > number)
+            handed = Known({name: values[number, wrote] for name, values in known.items()})
+            step = engine.step(data.corpus.round(number), handed)
+            for name, values in scores.items():
+                values[number] = values[number - 1]  # The silent keep their scores.
+                values[number, wrote] = step.scores[name]
+    for values in scores.values():
+        values[number:] = values[number]
+    return scores
+
+
+@contextmanager
+def _in_cross_validation(lineup: Lineup) -> Iterator[None]:
+    try:
+        yield
+    except PartError as error:
+        message = f"{lineup.source}, in cross-validation: {error}"
+        raise TrainingError(message, error.details) from error
+
+
+def costly_features(lineup: Lineup) -> list[str]:
+    parts = lineup.parts.items()
+    return [name for name, part in parts if isinstance(part, Vectors) or hooks_of(part).costly]
+
+
+def _with_encodings(lineup: Lineup, data: Examples) -> Lineup:
+    parts, wiring = dict(lineup.parts), dict(lineup.wiring)
+    for name in costly_features(lineup):
+        if name in data.encoded:
+            parts[name] = _Encoded(encoded=data[name], starts=data.starts)
+            wiring.pop(name, None)
+    return replace(lineup, parts=parts, wiring=wiring)
+
+
+class _Encoded(Feature):
+    """Stands in for a costly feature, with what that made of the corpus for training."""
+
+    encoded: Floats
+    starts: Ints
+
+    def step(self, batch: Batch, state: State) -> Floats:
+        return self.encoded[self.starts[batch.ids] + batch.read - 1]
+
+
+class NotingRetries(Watcher):
+    """For work outside a campaign, which has no log."""
+
+    def retrying(self, part: str, reason: str, seconds: float) -> None:
+        note(f"{part}: {reason}; trying again in {seconds:.3g} s")

@@ -9,18 +9,18 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from erisk_client.data.corpus import Corpus
-from erisk_client.engine.examples import Examples
-from erisk_client.engine.plan import Run
+from erisk_client.engine.graph import Run
 from erisk_client.engine.trial import try_out
 from erisk_client.errors import InputError, PartError
 from erisk_client.lineup.folder import check_target, drafting, write_folder
 from erisk_client.lineup.lineup import Lineup, RunToTune
 from erisk_client.lineup.models import Models
-from erisk_client.lineup.places import Places
-from erisk_client.lineup.runs import check_can_alert
+from erisk_client.lineup.parse import check_can_alert
+from erisk_client.lineup.settings import Places
+from erisk_client.model.inputs import Examples
+from erisk_client.model.part import hooks_of, learns
 from erisk_client.policies.search import choose
 from erisk_client.scorers.ensemble import Ensemble
-from erisk_client.scorers.pipeline import TrainedPipeline
 from erisk_client.terminal import note, stage
 from erisk_client.training.fitting import (
     blaming,
@@ -30,8 +30,14 @@ from erisk_client.training.fitting import (
     fit_scorers,
 )
 from erisk_client.training.folds import Found, out_of_fold, still_to_score
-from erisk_client.training.record import Record, outside_code, sources_of
-from erisk_client.training.reuse import Earlier, Reused, is_stacked
+from erisk_client.training.reuse import (
+    Earlier,
+    Record,
+    Reused,
+    is_stacked,
+    outside_code,
+    sources_of,
+)
 
 
 def train(
@@ -89,7 +95,7 @@ def _fit(
         for name in to_fit:
             fit_part(lineup, name, None)
     else:
-        learning = [name for name in to_fit if lineup.parts[name].learns]
+        learning = [name for name in to_fit if learns(lineup.parts[name])]
         reading = lineup.with_parts(learning + to_stream, known=lineup.scorers)
         fit_features(reading, data, fitted=reused.parts)
         for name in to_fit:
@@ -135,7 +141,7 @@ def _check_thresholds(lineup: Lineup) -> None:
 
 def _check_needs_no_corpus(lineup: Lineup, to_fit: list[str], to_stream: list[str]) -> None:
     for name in to_fit:
-        if lineup.parts[name].learns:
+        if learns(lineup.parts[name]):
             raise InputError(
                 f"{lineup.source}, {name}: learns from a labelled corpus, and none is given"
             )
@@ -168,7 +174,7 @@ def _on_trial(lineup: Lineup) -> Iterator[None]:
 
 
 def _tell(lineup: Lineup, reused: Reused, folder: Path) -> None:
-    named = [name for name, part in lineup.parts.items() if part.stage != "preprocess"]
+    named = [name for name, part in lineup.parts.items() if not hooks_of(part).is_cleaning]
     kept = ", ".join(name for name in named if name in reused.parts) or "nothing"
     new = ", ".join(name for name in named if name not in reused.parts) or "nothing"
     note(f"Kept from {folder}: {kept}. New or changed: {new}")
@@ -176,12 +182,5 @@ def _tell(lineup: Lineup, reused: Reused, folder: Path) -> None:
 
 def _tell_of_pipelines(lineup: Lineup) -> None:
     for name, part in lineup.parts.items():
-        if not isinstance(part, TrainedPipeline):
-            continue
-        if part.is_pickled:
-            note(f"{name}: cannot be stored as plain data, so every command needs --allow-code")
-        if part.why_slow:
-            note(
-                f"{name}: will read whole histories in every round, since {part.why_slow}."
-                " Late rounds can take minutes; `last = 100` reads only the latest writings"
-            )
+        for remark in hooks_of(part).remarks():
+            note(f"{name}: {remark}")

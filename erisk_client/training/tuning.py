@@ -13,27 +13,28 @@ import tomli_w
 from joblib import Parallel, delayed, parallel_config
 
 from erisk_client.data.corpus import Corpus
-from erisk_client.engine.arrays import Bools, Ints
-from erisk_client.engine.plan import Run
-from erisk_client.engine.policy import Aim
-from erisk_client.engine.trajectories import Trajectories
+from erisk_client.engine.graph import Run
 from erisk_client.errors import InputError
 from erisk_client.evaluation.decisions import LOWER_IS_BETTER, decision_measures
-from erisk_client.lineup.candidates import Candidates
+from erisk_client.evaluation.truth import match_labels
 from erisk_client.lineup.lineup import Lineup
-from erisk_client.lineup.parsing import MAX_RUNS
-from erisk_client.lineup.runs import search_for
+from erisk_client.lineup.models import Models
+from erisk_client.lineup.parse import MAX_RUNS, Candidates, search_for
 from erisk_client.lineup.settings import convert
+from erisk_client.model.arrays import Bools, Floats, Ints
+from erisk_client.model.part import learns
+from erisk_client.model.policy import Aim, Trajectories
 from erisk_client.policies.search import Choice, choose
+from erisk_client.store.snapshot import Snapshot, snapshot
 from erisk_client.terminal import note, progress
 from erisk_client.training.fitting import examples_for, fit_features, fit_scorers
-from erisk_client.training.folds import out_of_fold
-from erisk_client.training.reuse import is_stacked
+from erisk_client.training.folds import out_of_fold, rounds_kept
+from erisk_client.training.reuse import by_round, is_stacked
 from erisk_client.training.train import check_share, try_teams_scorers
 
 
 @dataclass(frozen=True)
-class Wishes:
+class TuningOptions:
     """What the tuned line-up should be like."""
 
     aims: Sequence[Aim]
@@ -44,7 +45,7 @@ class Wishes:
     @classmethod
     def read(
         cls, aims: str | Iterable[str], runs: int | None, positive_share: float | None
-    ) -> "Wishes":
+    ) -> "TuningOptions":
         if runs is not None and not 1 <= runs <= MAX_RUNS:
             raise InputError(f"tuning takes 1 to {MAX_RUNS} runs")
         check_share(positive_share)
@@ -105,7 +106,7 @@ class Tuning:
 def tune(
     corpus: Corpus,
     candidates: Candidates,
-    wishes: Wishes,
+    options: TuningOptions,
     folds: int = 5,
     jobs: int = 1,
     scheduler: str | None = None,
@@ -118,21 +119,21 @@ def tune(
     data = examples_for(lineup, corpus)
     with _workers(scheduler, jobs) as jobs:
         fit_features(lineup, data)
-        ready_made = [name for name in lineup.scorers if not lineup.parts[name].learns]
+        ready_made = [name for name in lineup.scorers if not learns(lineup.parts[name])]
         fit_scorers(lineup, data, ready_made, announce=False)
         usable = [name for name in ready_made if not is_stacked(lineup.parts[name])]
         try_teams_scorers(lineup, usable, fitted=usable)
         scores = out_of_fold(lineup, data, lineup.scorers, folds, jobs)
-        return tune_policies(candidates, scores, wishes, jobs)
+        return tune_policies(candidates, scores, options, jobs)
 
 
 def tune_policies(
-    candidates: Candidates, scores: Mapping[str, Trajectories], wishes: Wishes, jobs: int
+    candidates: Candidates, scores: Mapping[str, Trajectories], options: TuningOptions, jobs: int
 ) -> Tuning:
     """Find each scorer's best policy for each aim, and make runs of the best that differ."""
-    lineup, share = candidates.lineup, wishes.positive_share
+    lineup, share = candidates.lineup, options.positive_share
     labels = next(iter(scores.values())).labels
-    pairs = [(aim, name) for aim in wishes.aims for name in lineup.scorers if name in scores]
+    pairs = [(aim, name) for aim in options.aims for name in lineup.scorers if name in scores]
     tasks = (
         delayed(choose)(replace(search_for(aim, name, lineup), share=share), scores[name])
         for aim, name in pairs
@@ -142,9 +143,9 @@ def tune_policies(
         Candidate(aim, name, choice, _measures(choice.delays, labels, share))
         for (aim, name), choice in zip(pairs, choices, strict=True)
     ]
-    found.sort(key=lambda candidate: (wishes.aims.index(candidate.aim), candidate.choice.merit))
+    found.sort(key=lambda candidate: (options.aims.index(candidate.aim), candidate.choice.merit))
     everyone = _measures(np.ones(len(labels), int), labels, share)
-    chosen = _choose_runs(found, lineup, wishes, everyone)
+    chosen = _choose_runs(found, lineup, options, everyone)
     runs = [
         Run(f"{each.scorer} for {each.aim}", each.scorer, each.choice.policy) for each in chosen
     ]
@@ -152,7 +153,7 @@ def tune_policies(
 
 
 def _choose_runs(
-    found: list[Candidate], lineup: Lineup, wishes: Wishes, everyone: dict[str, float]
+    found: list[Candidate], lineup: Lineup, options: TuningOptions, everyone: dict[str, float]
 ) -> list[Candidate]:
     """The aims take turns. Each gets its best candidate first, and then other sorts of model."""
     chosen: list[Candidate] = []
@@ -166,7 +167,7 @@ def _choose_runs(
         useless = not _beats(candidate, everyone)
         return useless, repeats_a_run, sorts_used[_sort_of(lineup, candidate.scorer)]
 
-    for aim in islice(cycle(wishes.aims), min(wishes.runs or MAX_RUNS, len(found))):
+    for aim in islice(cycle(options.aims), min(options.runs or MAX_RUNS, len(found))):
         left = [each for each in found if each.aim == aim and each not in chosen]
         best = min(left, key=drawbacks)  # Of equals it takes the first, which is the best.
         chosen.append(best)
@@ -211,3 +212,79 @@ def _workers(scheduler: str | None, jobs: int) -> Iterator[int]:
         if threads == 1:
             note(f"{scheduler} has a single worker thread, so joblib does the work here instead")
         yield threads
+
+
+def tune_campaign(
+    db: Path,
+    labels: Mapping[str, int],
+    options: TuningOptions,
+    folder: Path | None = None,
+    allow_code: bool = False,
+    jobs: int = 1,
+) -> tuple[Tuning, Path]:
+    """Also gives the campaign's model folder. `folder` says where that is, if it has moved."""
+    with snapshot(db) as campaign:
+        models = Models.load(folder or campaign.models, allow_code=allow_code)
+        if models.fingerprint != campaign.fingerprint:
+            raise InputError(
+                f"{models.folder}: not this campaign's models; name those with --models"
+            )
+        scores = _stored_scores(campaign, models, labels)
+    options = replace(options, runs=options.runs or len(models.runs))
+    found = tune_policies(Candidates(models.lineup, {}), scores, options, jobs or -1)
+    return _in_place(found, models, options), models.folder
+
+
+def _in_place(found: Tuning, models: Models, options: TuningOptions) -> Tuning:
+    """Each run keeps its number and its scorer, since its alerts are final. The aims take turns."""
+    runs: list[Run] = []
+    chosen: list[Candidate] = []
+    for number in range(options.runs or len(models.runs)):
+        old = models.runs[number] if number < len(models.runs) else None
+        left = [each for each in found.candidates if each not in chosen]
+        if old:
+            left = [each for each in left if each.scorer == old.scorer]
+        if left:
+            aim = options.aims[number % len(options.aims)]
+            best = next((each for each in left if each.aim == aim), left[0])
+            chosen.append(best)
+            runs.append(Run(f"{best.scorer} for {best.aim}", best.scorer, best.choice.policy))
+        elif old:  # Earlier runs have taken its scorer's best policies.
+            runs.append(old)
+    return replace(found, lineup=models.lineup.with_runs(runs), chosen=chosen)
+
+
+def _stored_scores(
+    campaign: Snapshot, models: Models, labels: Mapping[str, int]
+) -> dict[str, Trajectories]:
+    """As if every subject had written in every round from the first, as the lab's subjects do."""
+    if not campaign.subjects:
+        raise InputError(f"{campaign.path}: holds no round yet")
+    truth = match_labels(campaign, labels)
+    for remark in truth.remarks:
+        note(remark)
+    positive = truth.positive[np.argsort(truth.ids)]
+    wrote = [ids for _, ids in campaign.activity()]
+    writers = np.concatenate(wrote)
+    by_subject = np.argsort(writers, kind="stable")
+    lengths = np.bincount(writers)
+    found = {}
+    for name in models.scorers:
+        each_round = list(_scores_by_round(campaign, name, wrote))
+        if each_round:
+            in_turn = np.concatenate(each_round)[by_subject]
+            scores = by_round(in_turn, lengths, rounds_kept(lengths))
+            probability = models.scorer(name).probability
+            found[name] = Trajectories(scores, lengths, positive, probability)
+    return found
+
+
+def _scores_by_round(campaign: Snapshot, scorer: str, wrote: Sequence[Ints]) -> Iterator[Floats]:
+    """The scores of those who wrote. A campaign of format 1 has only those that its runs sent."""
+    runs = [run.number for run in campaign.runs if run.scorer == scorer]
+    if scorer in campaign.fully_scored():
+        for number in campaign.round_numbers():
+            yield campaign.round_scores(number, scorer)
+    elif runs:
+        for number, _, answer in campaign.answers(runs[0]):
+            yield answer.scores[wrote[number]]

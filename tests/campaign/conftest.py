@@ -1,11 +1,11 @@
 import pytest
 
-from erisk_client.campaign.environment import Environment, variable
 from erisk_client.campaign.replay import replay
+from erisk_client.campaign.settings import Environment, variable
 from erisk_client.corpus.read import read_corpus
 from erisk_client.data.corpus import Corpus
 from erisk_client.lineup.models import Models
-from erisk_client.lineup.parsing import read_lineup
+from erisk_client.lineup.parse import read_lineup
 from erisk_client.training.train import train
 from tests.campaign.harness import exported
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from erisk_client.engine.policy import Policy
-from erisk_client.engine.subject import SubjectScorer
 from erisk_client.errors import TryAgainError
+from erisk_client.model.policy import Policy
+from erisk_client.model.scorer import SubjectScorer
 
 
 def length(texts):

@@ -11,7 +11,7 @@ from erisk_client.lab.practice.hosting import serving
 from erisk_client.lab.practice.server import PracticeLab
 from erisk_client.lab.settings import Settings
 from erisk_client.report.export import export
-from erisk_client.store.reading import snapshot
+from erisk_client.store.snapshot import snapshot
 from tests.lab.delivery.world import once
 from tests.processes import TOKEN
 

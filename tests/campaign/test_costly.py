@@ -13,9 +13,9 @@ from erisk_client.campaign.rebuild import rebuild
 from erisk_client.campaign.replay import replay
 from erisk_client.corpus.write import write_corpus
 from erisk_client.lineup.models import Models
-from erisk_client.lineup.parsing import read_lineup
+from erisk_client.lineup.parse import read_lineup
 from erisk_client.report.status import read_status, trouble
-from erisk_client.store.reading import snapshot
+from erisk_client.store.snapshot import snapshot
 from tests.campaign.harness import exported, query, rows, until
 from tests.processes import Command, preload
 from tests.store.campaigns import zero_half

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from erisk_client.campaign.ledger import Ledger
 from erisk_client.campaign.live import run_campaign
+from erisk_client.campaign.timing_log import TimingLog
 from erisk_client.data.corpus import Corpus
 from erisk_client.errors import InputError, NeedsPersonError, TryAgainError
 from erisk_client.lab import wire
@@ -71,15 +71,15 @@ def test_the_wait_goes_on_in_the_next_launch_and_says_why(corpus, models, db, ca
 
 @pytest.mark.parametrize("jump", [3600, -3600])
 def test_a_jump_of_the_system_clock_changes_no_wait(corpus, models, db, monkeypatch, jump):
-    real_time, real_pause, pauses = time.time, Ledger.pause, []
+    real_time, real_pause, pauses = time.time, TimingLog.pause, []
 
-    async def jump_and_pause(ledger, seconds, reason):
+    async def jump_and_pause(timing_log, seconds, reason):
         pauses.append(seconds)
         assert seconds < 10
         monkeypatch.setattr(time, "time", lambda: real_time() + jump)
-        await real_pause(ledger, seconds, reason)
+        await real_pause(timing_log, seconds, reason)
 
-    monkeypatch.setattr(Ledger, "pause", jump_and_pause)
+    monkeypatch.setattr(TimingLog, "pause", jump_and_pause)
     with lab_for(corpus, faults=scripted((1, 0, Fault(502)))) as (_, settings):
         run_campaign(models, replace(settings, settle=0.5, patience=30), db)
     assert 0.2 < sum(pauses) < 2

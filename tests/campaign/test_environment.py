@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 import pytest
 
-from erisk_client.campaign.environment import Environment, read_environment, variable
+from erisk_client.campaign.settings import Environment, read_environment, variable
 from erisk_client.errors import InputError
 from erisk_client.lab.settings import Settings
 

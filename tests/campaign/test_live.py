@@ -8,18 +8,17 @@ import pytest
 from sqlalchemy.engine.default import DefaultDialect
 
 import erisk_client as erisk
-from erisk_client.campaign import ledger
+from erisk_client.campaign import timing_log
 from erisk_client.campaign.live import run_campaign
 from erisk_client.campaign.replay import replay
 from erisk_client.data.corpus import Corpus
-from erisk_client.data.thread import Comment, Thread
-from erisk_client.data.writing import Writing
+from erisk_client.data.writing import Comment, Thread, Writing
 from erisk_client.errors import InputError, NeedsPersonError
 from erisk_client.formats.threads import from_thread
 from erisk_client.lab.practice.faults import Fault, Faults
 from erisk_client.lab.protocols import Kind, Protocol
 from erisk_client.report.timings import account
-from erisk_client.store.reading import snapshot
+from erisk_client.store.snapshot import snapshot
 from tests.campaign.harness import (
     TOKEN,
     assert_time_adds_up,
@@ -95,11 +94,11 @@ def test_a_pause_counts_only_as_far_as_it_went(corpus, models, db):
 
 
 def test_a_long_wait_is_on_disk_and_charged_to_how_it_ends(corpus, models, db, monkeypatch):
-    monkeypatch.setattr(ledger, "HEARTBEAT_SECONDS", 0.02)
+    monkeypatch.setattr(timing_log, "HEARTBEAT_SECONDS", 0.02)
     faults = scripted((0, None, Fault("stall")), stall=0.8)
-    write, open_slices = ledger.Writer.add_open_slice, []
+    write, open_slices = timing_log.Writer.add_open_slice, []
     monkeypatch.setattr(
-        ledger.Writer, "add_open_slice", lambda *a: (open_slices.append(a[1]), write(*a))[1]
+        timing_log.Writer, "add_open_slice", lambda *a: (open_slices.append(a[1]), write(*a))[1]
     )
     with lab_for(corpus, faults=faults) as (_, settings):
         run_campaign(models, replace(settings, timeout=0.5), db, max_rounds=1)

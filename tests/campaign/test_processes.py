@@ -29,7 +29,7 @@ from erisk_client.lab.practice.server import PracticeLab
 from erisk_client.lab.protocols import Kind
 from erisk_client.lab.settings import Settings
 from erisk_client.lineup.models import Models
-from erisk_client.store.claim import is_running
+from erisk_client.store.lock import is_running
 from tests.campaign.harness import assert_time_adds_up, exported, filed, query, until
 from tests.processes import TOKEN, Command, preload
 

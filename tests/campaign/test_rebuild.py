@@ -8,7 +8,7 @@ from erisk_client.campaign.replay import replay
 from erisk_client.engine.engine import Engine
 from erisk_client.errors import InputError, NeedsPersonError
 from erisk_client.lineup.models import Models
-from erisk_client.store.reading import snapshot
+from erisk_client.store.snapshot import snapshot
 from tests.campaign.harness import exported, filed, lab_for, rows
 
 

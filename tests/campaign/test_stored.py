@@ -10,18 +10,18 @@ from erisk_client.campaign.live import run_campaign
 from erisk_client.campaign.log import Log
 from erisk_client.campaign.rebuild import rebuild
 from erisk_client.campaign.replay import replay
-from erisk_client.campaign.state import verify_stored
+from erisk_client.campaign.restore import verify_stored
 from erisk_client.data.corpus import Corpus
-from erisk_client.data.thread import Comment, Thread
+from erisk_client.data.writing import Comment, Thread
 from erisk_client.engine.engine import Engine
 from erisk_client.errors import InputError, NeedsPersonError
 from erisk_client.formats.threads import from_thread
 from erisk_client.scorers.ss3 import Ss3
 from erisk_client.store.backup import back_up
-from erisk_client.store.corpus import is_campaign, read_campaign
+from erisk_client.store.connect import open_reading
 from erisk_client.store.identity import Identity, stored_protocol
-from erisk_client.store.reading import snapshot
-from erisk_client.store.viewing import open_reading
+from erisk_client.store.read import is_campaign, read_campaign
+from erisk_client.store.snapshot import snapshot
 from erisk_client.versions import versions
 from tests.campaign.harness import exported, filed, lab_for, query, rows
 from tests.store.campaigns import change, zero_half

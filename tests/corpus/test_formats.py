@@ -116,7 +116,7 @@ def test_both_spellings_give_the_same_thread(tmp_path):
         path = put(tmp_path / "s.json", json.dumps([spelling("s", 0, *row)]))
         (writing,) = read_corpus([path]).histories["s"]
         assert text_of(writing) == "Rye."
-        assert text_of(writing, context=True) == "Rye.\nTheir title\nNoise."
+        assert text_of(writing, "context") == "Rye.\nTheir title\nNoise."
 
 
 def test_the_marked_target_is_the_subject_that_the_file_is_named_for(tmp_path):

@@ -11,12 +11,12 @@ from erisk_client.campaign.live import run_campaign
 from erisk_client.corpus.write import write_corpus
 from erisk_client.data.corpus import Corpus
 from erisk_client.engine.engine import Engine
-from erisk_client.engine.scorer import Scorer
 from erisk_client.lab import wire
 from erisk_client.lab.practice.hosting import serving
 from erisk_client.lab.practice.server import PracticeLab
 from erisk_client.lab.protocols import Protocol
 from erisk_client.lab.settings import Settings
+from erisk_client.model.scorer import Scorer
 from tests.corpus.writers import LABELS, TEXTS, WRITERS, put, texts_of
 from tests.streams import around
 

@@ -7,15 +7,14 @@ import numpy as np
 import pytest
 
 from erisk_client import EriskError, Models, Policy, Scorer, Writing, synthetic_corpus
-from erisk_client.data.thread import Comment, Thread
-from erisk_client.engine import arrays
+from erisk_client.data.writing import Comment, Thread
 from erisk_client.engine.engine import Engine
-from erisk_client.engine.jit import compiled
-from erisk_client.engine.step import Known
-from erisk_client.engine.stored import Stored
+from erisk_client.engine.state import Known, Stored
 from erisk_client.errors import PartError
 from erisk_client.formats.threads import from_thread
-from erisk_client.lineup.parsing import read_lineup
+from erisk_client.lineup.parse import read_lineup
+from erisk_client.model import arrays
+from erisk_client.model.arrays import compiled
 from tests.contract.keepers import Silence
 
 FORMAT_1 = Path(__file__).parents[1] / "lineup" / "format-1"

@@ -13,12 +13,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from erisk_client import Scorer, SubjectScorer, TryAgainError, Writing
+from erisk_client.cache import Cache
+from erisk_client.engine.calls import Services, Watcher
 from erisk_client.engine.engine import Engine
-from erisk_client.engine.stored import Stored
-from erisk_client.engine.subject import Subject
-from erisk_client.engine.support import MemoryShelf, Retries, Support, Watcher
+from erisk_client.engine.state import Stored
 from erisk_client.errors import PartError
-from erisk_client.lineup.parsing import read_lineup
+from erisk_client.lineup.parse import read_lineup
+from erisk_client.model.scorer import Subject
+from erisk_client.retry import Retries
 
 NAMES = [f"s{number}" for number in range(6)]
 ROUND = [Writing(name, "x" * number) for number, name in enumerate(NAMES)]
@@ -143,7 +145,7 @@ def test_a_failed_round_repeats_no_finished_call(kind):
         subject.memory["seen"] = True
         return len(subject.texts[-1])
 
-    plan, support = plan_of(kind, work, concurrency=1), Support(checkpoints=MemoryShelf())
+    plan, support = plan_of(kind, work, concurrency=1), Services(checkpoints=Cache())
     with pytest.raises(PartError):
         Engine(plan, support).step(ROUND)
     broken.clear()
@@ -179,7 +181,7 @@ def test_try_again_is_waited_out_timed_and_leaves_no_trace(kind):
         return subject.memory["calls"]
 
     listener = Listener()
-    step = Engine(plan_of(kind, work), Support(watcher=listener, retries=QUICKLY)).step(ROUND)
+    step = Engine(plan_of(kind, work), Services(watcher=listener, retries=QUICKLY)).step(ROUND)
     assert (scores_of(step), step.usage) == ([1] * 6, {"own": {"retries": 3}})
     assert listener.pauses == [0.001, 0.002, 0.05]
     assert listener.reasons == {"TryAgainError at test_subjects.py"}
@@ -195,7 +197,7 @@ def test_patience_ends_with_an_error_that_says_to_try_again(kind):
         raise TryAgainError
 
     with pytest.raises(TryAgainError, match="'own' still fails after"):
-        Engine(plan_of(kind, work), Support(retries=replace(QUICKLY, patience=0.02))).step(ROUND)
+        Engine(plan_of(kind, work), Services(retries=replace(QUICKLY, patience=0.02))).step(ROUND)
 
 
 class Flaky(Scorer):
@@ -210,7 +212,7 @@ class Flaky(Scorer):
 
 
 def test_an_array_scorer_is_retried_from_the_state_that_it_had():
-    engine = Engine(plan_of(Flaky, iter([False, True, True, False])), Support(retries=QUICKLY))
+    engine = Engine(plan_of(Flaky, iter([False, True, True, False])), Services(retries=QUICKLY))
     engine.step(ROUND)
     assert scores_of(engine.step(ROUND)) == [2] * 6
 
@@ -223,7 +225,7 @@ def test_a_kept_reply_is_not_paid_for_again():
             reply = subject.keep(subject.texts[-1:], {"risk": len(subject.texts[-1])})
         return reply["risk"]
 
-    support = Support()
+    support = Services()
     first, second = (Engine(plan_of(Plain, work), support).step(ROUND) for _ in range(2))
     assert scores_of(first) == scores_of(second) == [0, 1, 2, 3, 4, 5]
     assert (first.usage["own"], second.usage["own"]) == ({"calls": 6}, {"cached": 6})
@@ -277,8 +279,9 @@ def test_scores_are_handed_only_to_a_scorer_that_reads_them():
 HUNG = """
 import asyncio, signal, sys, time
 from erisk_client import SubjectScorer, Writing
-from erisk_client.engine import engine, fan_out
-from erisk_client.lineup.parsing import read_lineup
+from erisk_client.engine import calls
+from erisk_client.engine import engine
+from erisk_client.lineup.parse import read_lineup
 
 def hang():
     print("calling", flush=True)
@@ -327,7 +330,7 @@ def test_a_call_that_finishes_just_after_a_stop_is_kept(kind):
             time.sleep(0.5)
         return 0
 
-    plan, support = plan_of(kind, work, concurrency=1), Support(checkpoints=MemoryShelf())
+    plan, support = plan_of(kind, work, concurrency=1), Services(checkpoints=Cache())
     engine = Engine(plan, support)
     with pytest.raises(KeyboardInterrupt):
         engine.step(ROUND)

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse import csr_matrix
 
-from erisk_client.engine.tally import Tally
+from erisk_client.model.tally import Tally
 
 
 @given(st.integers(0, 1000), st.sampled_from([3, 300, 70_000]))

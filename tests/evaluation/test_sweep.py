@@ -7,7 +7,7 @@ from erisk_client import evaluate
 from erisk_client.evaluation.decisions import PENALTY, decision_measures
 from erisk_client.evaluation.sweep import SentScores, read_scores, sweep
 from erisk_client.evaluation.truth import match_labels
-from erisk_client.store.reading import snapshot
+from erisk_client.store.snapshot import snapshot
 from tests.report.campaigns import crowd, write_campaign
 
 

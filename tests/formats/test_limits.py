@@ -12,7 +12,7 @@ import resource, sys
 from pathlib import Path
 from erisk_client.corpus.read import read_corpus
 from erisk_client.errors import InputError
-from erisk_client.formats.toml import parse_toml
+from erisk_client.lineup.settings import parse_toml
 
 resource.setrlimit(resource.RLIMIT_DATA, (10**9, 10**9))
 resource.setrlimit(resource.RLIMIT_CPU, (20, 20))

@@ -4,8 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from erisk_client.data.text import MAX_TEXT, text_of
-from erisk_client.data.thread import Comment, Thread
-from erisk_client.data.writing import Writing
+from erisk_client.data.writing import Comment, Thread, Writing
 from erisk_client.formats.threads import from_thread, merged
 
 BREAD = Thread(
@@ -27,8 +26,11 @@ KITES = Thread("k", "cy", "", "Kites", "Windy?", (Comment("d", "al", "2024-01-03
 
 def test_a_thread_gives_the_subjects_own_text_and_context_on_request():
     assert text_of(from_thread("al", BREAD)) == "Rye.\nOr oats."
-    assert text_of(from_thread("al", BREAD), True) == "Rye.\nOr oats.\nBread\nSpelt.\nWhich flour?"
-    assert text_of(from_thread("bo", BREAD), True) == "Bread\nWhich flour?"
+    assert (
+        text_of(from_thread("al", BREAD), "context")
+        == "Rye.\nOr oats.\nBread\nSpelt.\nWhich flour?"
+    )
+    assert text_of(from_thread("bo", BREAD), "context") == "Bread\nWhich flour?"
     assert text_of(from_thread("nobody", BREAD)) == ""
 
 
@@ -52,7 +54,7 @@ def test_a_second_thread_keeps_its_structure_and_context():
     writing = merged(both)
     assert writing == merged(both[::-1]) == merged([writing]) == merged(both * 2)
     assert (writing.text, writing.threads) == ("Rye.\nOr oats.\nVery.", (BREAD, KITES))
-    assert text_of(writing, context=True).endswith("Which flour?\nKites\nWindy?")
+    assert text_of(writing, "context").endswith("Which flour?\nKites\nWindy?")
 
 
 def test_a_text_is_cut_at_the_limit():

@@ -6,13 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from erisk_client.data.text import text_of
-from erisk_client.data.thread import Comment, Thread
-from erisk_client.data.writing import Writing
-from erisk_client.engine.step import Answer
+from erisk_client.data.writing import Comment, Thread, Writing
+from erisk_client.engine.state import Answer
 from erisk_client.formats.threads import from_thread
 from erisk_client.lab import wire
 from erisk_client.lab.protocols import Protocol
-from erisk_client.store import blobs
+from erisk_client.store import schema
 
 WRITINGS, DISCUSSIONS = Protocol
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)
@@ -39,13 +38,13 @@ def test_a_discussion_gives_only_the_targets_own_text():
         {"commentId": "c3", "author": "me", "body": "[deleted]", "parent": "c2"},
         {"commentId": "c4", "author": "me", "body": "Or ash.", "parent": "c2"},
     ]
-    thread = {"submissionId": "t", "author": "them", "title": "Shelf", "body": "Which wood?"}
+    thread = {"submissionId": "t", "author": "them", "title": "Cache", "body": "Which wood?"}
     entries = [
         thread | {"number": 0, "targetSubject": subject, "comments": comments}
         for subject in ("me", "them", "absent")
     ]
     writings = decode(entries, DISCUSSIONS).writings
-    assert [text_of(w) for w in writings] == ["Oak.\nOr ash.", "Shelf\nWhich wood?\nPine!", ""]
+    assert [text_of(w) for w in writings] == ["Oak.\nOr ash.", "Cache\nWhich wood?\nPine!", ""]
     assert writings[0].thread.comments[1] == Comment("c2", "them", "", "Pine!", "c1")
 
 
@@ -78,7 +77,7 @@ def test_no_value_in_any_field_stops_a_round_from_being_read_and_stored(value, p
     entries = [fields | named | {"comments": c} for c in (value, [value, fields])]
     writings = decode(entries, protocol).writings
     assert [writing.subject for writing in writings] == ["s", "s"]
-    assert blobs.unpack_writings(blobs.pack_writings(writings)) == writings
+    assert schema.unpack_writings(schema.pack_writings(writings)) == writings
 
 
 def test_a_round_with_no_number_is_still_read():

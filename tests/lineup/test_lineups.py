@@ -4,9 +4,9 @@ import pytest
 import tomli_w
 
 from erisk_client import train
-from erisk_client.engine.plan import Gate, Wiring
+from erisk_client.engine.graph import Gate, Wiring
 from erisk_client.errors import InputError
-from erisk_client.lineup.parsing import built_in_lineups, read_candidates, read_lineup
+from erisk_client.lineup.parse import built_in_lineups, read_candidates, read_lineup
 
 CLEAN = """\
 [features.words]
@@ -54,7 +54,7 @@ def test_a_file_as_people_save_it_reads_the_same(tmp_path, text):
         ("0.7", "0.7, after = 5, until = 5", "could never alert"),
         ("0.7", "nan", "threshold must be a finite number"),
         ("0.7", "0,7", "line 12"),
-        ('feature = "words"', 'feature = "word"', "line 7, scorers.linear: 'word' is no Repr"),
+        ('feature = "words"', 'feature = "word"', "line 7, scorers.linear: 'word' is no Feat"),
         ('feature = "words"', "", "scorers.linear: feature is missing"),
         ('scorer = "linear"', 'scorer = "liner"', "line 11, run 0: unknown scorer 'liner'"),
         ('"threshold",', '"earliest",', "needs an earliest scorer"),

@@ -14,8 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import fbeta_score
 
-from erisk_client.data.chat import Conversation, Message
-from erisk_client.formats.pan_xml import read_conversations
+from erisk_client.formats.pan_xml import Conversation, Message, read_conversations
 from erisk_client.pan import collection
 from erisk_client.pan.behaviour import MEASURES
 from erisk_client.pan.detector import DetectorSettings

@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from erisk_client.data.corpus import Corpus
 from erisk_client.data.writing import Writing
 from erisk_client.engine.engine import Engine
-from erisk_client.lineup.parsing import read_lineup
+from erisk_client.lineup.parse import read_lineup
 from erisk_client.training.train import train
 from tests.pan.chats import chats, write_ids, write_xml
 

@@ -12,11 +12,15 @@ from hypothesis import strategies as st
 from sklearn.metrics import fbeta_score
 
 from erisk_client.corpus.read import read_corpus
-from erisk_client.data.chat import Conversation, Message
 from erisk_client.errors import InputError
 from erisk_client.formats import xml
 from erisk_client.formats.labels import read_ids
-from erisk_client.formats.pan_xml import conversations_xml, read_conversations
+from erisk_client.formats.pan_xml import (
+    Conversation,
+    Message,
+    conversations_xml,
+    read_conversations,
+)
 from erisk_client.pan.measures import BETAS, compare, measures, read_flagged_lines
 
 SAMPLE = """<?xml version="1.0" encoding="UTF-8"?>

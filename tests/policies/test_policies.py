@@ -5,13 +5,11 @@ from hypothesis import strategies as st
 from scipy.special import expit
 from scipy.stats import median_abs_deviation
 
-from erisk_client.engine.trajectories import Trajectories
-from erisk_client.policies.aims import alert_costs, expected_loss, loss
-from erisk_client.policies.crowd import Mad
+from erisk_client.model.policy import Trajectories
+from erisk_client.policies.aims import alert_costs, expected_loss, loss, trace
 from erisk_client.policies.learned import Controller, Learned
+from erisk_client.policies.rules import History, Mad, Moving, Threshold
 from erisk_client.policies.search import Search, choose
-from erisk_client.policies.thresholds import History, Moving, Threshold
-from erisk_client.policies.trace import trace
 
 
 def written(*histories, probability=True):

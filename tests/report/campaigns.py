@@ -3,12 +3,11 @@
 import numpy as np
 
 from erisk_client.data.writing import Writing
-from erisk_client.engine.step import Answer, Step
-from erisk_client.store import tables
-from erisk_client.store.database import open_writing
+from erisk_client.engine.state import Answer, Step
+from erisk_client.store import schema
 from erisk_client.store.identity import Identity
-from erisk_client.store.statuses import MISSED, STALE
-from erisk_client.store.writer import Writer
+from erisk_client.store.schema import MISSED, STALE
+from erisk_client.store.write import Writer, open_writing
 
 THRESHOLDS = (0.7, 0.9)
 LABELS = {"ash": 1, "birch": 1, "cedar": 0, "dogwood": 0}
@@ -79,19 +78,19 @@ def write_campaign(
             writings = [Writing(subject, post(subject, number)) for subject in wrote]
             writer.add_round(number, writings, step, "delivered")
         for number, committed in enumerate(COMMITTED):
-            this_round = tables.rounds.c.number == number
-            connection.execute(tables.rounds.update().where(this_round).values(committed=committed))
-        writer.put(tables.launches, launches)
+            this_round = schema.rounds.c.number == number
+            connection.execute(schema.rounds.update().where(this_round).values(committed=committed))
+        writer.put(schema.launches, launches)
         if scores:
-            writer.put(tables.timings, TIMINGS)
-            writer.put(tables.attempts, ATTEMPTS)
+            writer.put(schema.timings, TIMINGS)
+            writer.put(schema.attempts, ATTEMPTS)
         for number, run, kind in incidents:
             detail = f"Synthetic {kind} in round {number}."
-            writer.put(tables.incidents, [(2, number, run, 1080, kind, detail)])
+            writer.put(schema.incidents, [(2, number, run, 1080, kind, detail)])
             if kind == "stale":
-                writer.put(tables.deliveries, [(number, run, STALE)])
+                writer.put(schema.deliveries, [(number, run, STALE)])
             if kind == "gap":
-                writer.put(tables.deliveries, [(number, each, MISSED) for each in range(2)])
+                writer.put(schema.deliveries, [(number, each, MISSED) for each in range(2)])
         connection.commit()
     return db
 

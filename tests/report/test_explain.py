@@ -19,8 +19,8 @@ from erisk_client.lineup.models import Models
 from erisk_client.report.explain import read_why
 from erisk_client.report.figures.scores import against_threshold, trajectories
 from erisk_client.store.identity import REPLAY, Identity
-from erisk_client.store.reading import snapshot
-from erisk_client.store.statuses import DELIVERED
+from erisk_client.store.schema import DELIVERED
+from erisk_client.store.snapshot import snapshot
 from tests.pretrained import save_tiny_classifier
 from tests.report.browser import in_chromium
 from tests.report.campaigns import write_campaign

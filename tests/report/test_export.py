@@ -5,7 +5,7 @@ import stat
 import numpy as np
 
 from erisk_client.report.export import export
-from erisk_client.store.reading import snapshot
+from erisk_client.store.snapshot import snapshot
 from tests.report.campaigns import write_campaign
 
 

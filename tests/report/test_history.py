@@ -4,7 +4,7 @@ from scipy.special import expit
 
 from erisk_client import replay, train
 from erisk_client.campaign.rebuild import rebuild
-from erisk_client.store import tables
+from erisk_client.store import schema
 from tests.report.campaigns import add_rows
 
 
@@ -14,8 +14,8 @@ def rebuilt(db):
     first = {"name": "first try", "scorer": "old", "policy": "lenient", "parts": ["old"]}
     same = {"name": "wary", "scorer": "table", "policy": "threshold", "parts": ["words", "table"]}
     runs = [first | {"fingerprint": "first try"}, same | {"fingerprint": "wary"}]
-    add_rows(db, tables.former_models, (1, "former", "old-models", runs))
-    add_rows(db, tables.timings, (1, 0, "predict", "old", 5), (2, 2, "features", "words", 8))
+    add_rows(db, schema.former_models, (1, "former", "old-models", runs))
+    add_rows(db, schema.timings, (1, 0, "predict", "old", 5), (2, 2, "features", "words", 8))
     return db
 
 

@@ -14,7 +14,7 @@ from erisk_client.evaluation.truth import match_labels
 from erisk_client.report.figures.rankings import rankings
 from erisk_client.report.figures.scores import trajectories
 from erisk_client.report.subjects import failures
-from erisk_client.store.reading import snapshot
+from erisk_client.store.snapshot import snapshot
 from tests.report.browser import in_chromium
 from tests.report.campaigns import LABELS, SCORES, write_campaign, write_labels
 

@@ -8,10 +8,9 @@ from contextlib import closing, contextmanager
 import msgspec
 import pytest
 
-from erisk_client.store import tables
-from erisk_client.store.database import open_writing
-from erisk_client.store.details import Hardware, LaunchDetails
-from erisk_client.store.writer import Writer
+from erisk_client.store import schema
+from erisk_client.store.schema import Hardware, LaunchDetails
+from erisk_client.store.write import Writer, open_writing
 
 
 @contextmanager
@@ -19,7 +18,7 @@ def launched(db, state, reason="", quiet=0, due=None):
     """Holds the campaign as a live client does."""
     with open_writing(db) as connection:
         seen = time.time() - quiet
-        Writer(connection, db).put(tables.launches, [(3, seen, seen, state, reason, due)])
+        Writer(connection, db).put(schema.launches, [(3, seen, seen, state, reason, due)])
         connection.commit()
         yield connection
 
@@ -36,7 +35,7 @@ def test_a_finished_campaign(cli, db):
 
 def test_waiting_then_killed(cli, db):
     with launched(db, "waiting", "http 503", due=time.time() + 90) as connection:
-        Writer(connection, db).put(tables.deliveries, [(2, 0, "in doubt"), (2, 1, "new")])
+        Writer(connection, db).put(schema.deliveries, [(2, 0, "in doubt"), (2, 1, "new")])
         connection.commit()
         status = cli("status", "--db", db, "--json").json
         assert (status["state"], status["in_doubt"], status["unsent"]) == ("waiting", 1, 1)
@@ -61,7 +60,7 @@ def test_the_probe_fails_when_a_scorer_hangs_though_the_heartbeat_goes_on(cli, d
     def scoring(connection, idle):
         progress = ("round 3, judge, 20 of 44", time.time() - idle)
         details = msgspec.to_builtins(LaunchDetails(Hardware("", 1, 1, ""), {}, 1, *progress))
-        Writer(connection, db).put(tables.launch_details, [(3, json.dumps(details))])
+        Writer(connection, db).put(schema.launch_details, [(3, json.dumps(details))])
         connection.commit()
 
     with launched(db, "running") as connection:
@@ -106,7 +105,7 @@ def test_watch_follows_a_campaign_to_its_end(db):
         watcher = subprocess.Popen([*command, "--db", db], stdout=subprocess.PIPE, text=True)
         try:
             assert watcher.stdout.readline().startswith("running; round 2, 2 active, alerts 2 1")
-            connection.execute(tables.launches.update().values(state="finished"))
+            connection.execute(schema.launches.update().values(state="finished"))
             connection.commit()
             (last,) = watcher.communicate(timeout=60)[0].splitlines()
         finally:
@@ -122,7 +121,7 @@ def test_readers_see_only_commits_and_write_nothing(cli, db, labels, command):
     assert cli(command, "--db", db, *extra).code == 0
     assert db.read_bytes() == before
     with launched(db, "running") as connection:
-        connection.execute(tables.subjects.update().values(name=tables.subjects.c.name + "-draft"))
+        connection.execute(schema.subjects.update().values(name=schema.subjects.c.name + "-draft"))
         result = cli(command, "--db", db, *extra)
     assert result.code == 0
     assert "-draft" not in result.out

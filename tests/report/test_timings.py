@@ -4,7 +4,7 @@ import pytest
 
 from erisk_client.report.summaries import timings_summary
 from erisk_client.report.timing_tables import VIEWS
-from erisk_client.store import tables
+from erisk_client.store import schema
 from tests.report.campaigns import LAUNCHES, add_rows, write_campaign
 
 
@@ -92,9 +92,9 @@ def test_every_resend_and_stale_answer_is_listed(cli, tmp_path):
 
 def test_a_scorers_calls_tokens_and_waits(cli, db):
     counts = {"calls": 40, "prompt tokens": 9000, "reply tokens": 300, "cached": 5, "retries": 2}
-    add_rows(db, tables.usage, *((1, "linear", *each) for each in counts.items()))
-    add_rows(db, tables.usage, (2, "linear", "skipped", 7), (2, "linear", "refusals", 1))
-    add_rows(db, tables.timings, (2, 1, "timeouts", "linear", 8))
+    add_rows(db, schema.usage, *((1, "linear", *each) for each in counts.items()))
+    add_rows(db, schema.usage, (2, "linear", "skipped", 7), (2, "linear", "refusals", 1))
+    add_rows(db, schema.timings, (2, 1, "timeouts", "linear", 8))
     time = cli("timings", "--db", db, "--json").json
     (row,) = time["by_scorer"]
     assert row == {
@@ -127,7 +127,7 @@ def test_the_statement_for_a_paper(cli, tmp_path):
     )
     add_rows(
         db,
-        tables.launch_details,
+        schema.launch_details,
         (1, launch_details("Acorn_1", "", "2.1", 700)),
         (2, launch_details("Acorn 2", "Pixel 9", "2.2", 500)),
         (3, launch_details("Login node", "", "2.3", 900)),  # It answered no round.

@@ -15,9 +15,9 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 from erisk_client.features import terms
-from erisk_client.features.words import Words
+from erisk_client.features.cleaning import Words
 from erisk_client.lineup.models import Models
-from erisk_client.lineup.parsing import read_lineup
+from erisk_client.lineup.parse import read_lineup
 from erisk_client.scorers import estimators
 from erisk_client.training.train import fit_lineup
 from tests.streams import (

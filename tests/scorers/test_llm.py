@@ -10,13 +10,14 @@ from hypothesis import strategies as st
 
 from erisk_client import Corpus, check_scorer, evaluate, replay, train
 from erisk_client.data.writing import Writing
+from erisk_client.engine.calls import Services, Watcher
 from erisk_client.engine.engine import Engine
-from erisk_client.engine.support import Retries, Support, Watcher
 from erisk_client.errors import InputError, NeedsPersonError
+from erisk_client.llm.endpoint import Endpoint
+from erisk_client.llm.prompts import fill
 from erisk_client.report.status import read_status, status_text
-from erisk_client.scorers.endpoint import Endpoint
-from erisk_client.scorers.prompts import fill
-from erisk_client.training.record import Record
+from erisk_client.retry import Retries
+from erisk_client.training.reuse import Record
 from tests.scorers.llm_server import completion, first_token, serving
 from tests.streams import around
 
@@ -33,7 +34,7 @@ class Pauses(Watcher):
 
 
 def judge(support=None, **settings):
-    return Engine(around(JUDGE | settings), support or Support())
+    return Engine(around(JUDGE | settings), support or Services())
 
 
 def scores(engine, *texts):
@@ -90,7 +91,7 @@ def test_passing_faults_are_waited_out_and_nothing_is_asked_twice(endpoint):
     endpoint.requests.clear()
     endpoint.faults, endpoint.delay = [503, 429, "hang", "drop", "<html>Gateway</html>"], 0.02
     endpoint.most_at_once = 0
-    support = Support(watcher=Pauses(), retries=Retries(first=0.01))
+    support = Services(watcher=Pauses(), retries=Retries(first=0.01))
     assert scores(judge(support, timeout=0.7, concurrency=3), *texts) == expected
     assert len(endpoint.requests) == 12 + 5
     assert 1 < endpoint.most_at_once <= 3 + 1  # The hung one outlasts its call.
@@ -161,7 +162,7 @@ def test_unusable_replies_add_up_over_small_rounds(endpoint):
 
 
 def test_the_replies_that_stopped_a_round_are_asked_for_again(endpoint):
-    support, endpoint.answer = Support(), refusing_the_odd
+    support, endpoint.answer = Services(), refusing_the_odd
     with pytest.raises(NeedsPersonError):
         scores(judge(support), "odd one", "odd two")
     endpoint.answer = lambda prompt: completion('{"risk": 0.5}')
@@ -199,7 +200,7 @@ def test_an_empty_writing_costs_no_call(endpoint):
 
 def test_a_prompt_that_always_breaks_the_server_is_named_and_given_up(endpoint, caplog):
     endpoint.answer = lambda prompt: 500 if "odd" in prompt else completion('{"risk": 1}')
-    support = Support(watcher=Pauses(), retries=Retries(first=0.001, patience=10))
+    support = Services(watcher=Pauses(), retries=Retries(first=0.001, patience=10))
     assert scores(judge(support), "fine", "odd") == [1, 0]
     assert {reason for reason, _ in support.watcher.seen} == {"http 500 from the LLM, for s01"}
     assert "unusable (http 500: 1)" in caplog.text

@@ -5,11 +5,11 @@ import pytest
 import torch
 from gensim.models.doc2vec import Doc2Vec, TaggedDocument
 
-from erisk_client.demo.synthetic import make_corpus
+from erisk_client.demo.synthetic import synthetic_corpus
 from erisk_client.engine.engine import Engine
+from erisk_client.features.cleaning import Words
 from erisk_client.features.doc2vec import Doc2vec
-from erisk_client.features.words import Words
-from erisk_client.lineup.parsing import read_lineup
+from erisk_client.lineup.parse import read_lineup
 from erisk_client.scorers.networks import _reinforce
 from tests.streams import TEST, TRAIN, around, cleaned, with_features
 
@@ -77,7 +77,7 @@ def gensims(words, seed=1):
 
 
 def test_learning_agrees_with_gensim_as_well_as_gensim_does_with_itself():
-    corpus = make_corpus(150, 20, seed=3)
+    corpus = synthetic_corpus(150, 20, seed=3)
     lineup = around({"kind": "classifier"}, {"kind": "doc2vec", "size": 20, "min_count": 2})
     words, ours = with_features(lineup, corpus)["cleaning"], lineup.parts["f"]
     first, second = gensims(words), gensims(words, seed=2)

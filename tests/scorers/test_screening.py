@@ -11,12 +11,11 @@ from scipy.special import expit
 from erisk_client import check_lineup, train
 from erisk_client.data.text import text_of
 from erisk_client.engine.engine import Engine
-from erisk_client.engine.part import Origin
 from erisk_client.errors import InputError
-from erisk_client.features.descriptions import read_descriptions
 from erisk_client.features.embeddings import Embedder
-from erisk_client.features.sentences import sentences_of
-from erisk_client.lineup.parsing import built_in_lineups, read_lineup
+from erisk_client.features.sentences import read_descriptions, sentences_of
+from erisk_client.lineup.parse import built_in_lineups, read_lineup
+from erisk_client.model.part import Origin
 from erisk_client.training.train import fit_lineup
 from tests.pretrained import minilm, save_tiny_classifier
 from tests.streams import TEST, TRAIN, corpus_of, joined, streamed, with_features

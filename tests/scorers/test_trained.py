@@ -26,8 +26,8 @@ from sklearn.svm import LinearSVC
 from erisk_client import Models, check_lineup, train
 from erisk_client.data.text import text_of
 from erisk_client.errors import InputError
-from erisk_client.lineup.parsing import read_lineup
-from erisk_client.policies.crowd import Mad
+from erisk_client.lineup.parse import read_lineup
+from erisk_client.policies.rules import Mad
 from tests.pretrained import save_tiny_classifier
 from tests.streams import TEST, TRAIN, corpus_of, joined, labels_of, streamed
 

@@ -6,10 +6,10 @@ from contextlib import closing
 import numpy as np
 
 from erisk_client.data.writing import Writing
-from erisk_client.engine.step import Answer, Step
-from erisk_client.store import tables
+from erisk_client.engine.state import Answer, Step
+from erisk_client.store import schema
 from erisk_client.store.identity import Identity
-from erisk_client.store.reader import Reader
+from erisk_client.store.read import Reader
 
 IDENTITY = Identity("https://lab.invalid/t1", "writings", "invented-token", "print")
 RUNS = [{"name": "run", "scorer": "scorer", "policy": "policy", "parts": []}]
@@ -33,7 +33,7 @@ def assert_holds_one_round(connection, db):
     assert reader.round_writings(0) == [Writing("a", "Café"), Writing("b")]
     ((_, _, answer),) = reader.answers()
     assert [list(column) for column in answer] == [[0, 1], [0.1, 1 / 3], [0.5, 0.25]]
-    assert list(reader.rows(tables.counts, reader.round_numbers())) == [(0, "words", b"\0")]
+    assert list(reader.rows(schema.counts, reader.round_numbers())) == [(0, "words", b"\0")]
 
 
 def change(db, statement, *values):

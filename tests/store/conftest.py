@@ -1,8 +1,7 @@
 import pytest
 
-from erisk_client.store import claim, disk
-from erisk_client.store.database import open_writing
-from erisk_client.store.writer import Writer
+from erisk_client.store import disk, lock
+from erisk_client.store.write import Writer, open_writing
 from tests.store.campaigns import add_round
 
 
@@ -21,8 +20,8 @@ def writer(db):
 
 @pytest.fixture(autouse=True)
 def quick_claims(monkeypatch):
-    monkeypatch.setattr(claim, "RENEW_SECONDS", 0.1)
-    monkeypatch.setattr(claim, "LAPSE_SECONDS", 1.0)
+    monkeypatch.setattr(lock, "RENEW_SECONDS", 0.1)
+    monkeypatch.setattr(lock, "LAPSE_SECONDS", 1.0)
 
 
 @pytest.fixture

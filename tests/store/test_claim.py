@@ -6,10 +6,9 @@ import time
 import pytest
 
 from erisk_client.errors import TryAgainError
-from erisk_client.store.claim import is_running
-from erisk_client.store.database import open_writing
 from erisk_client.store.disk import beside
-from erisk_client.store.writer import Writer
+from erisk_client.store.lock import is_running
+from erisk_client.store.write import Writer, open_writing
 from tests.store.campaigns import add_round, assert_holds_one_round
 
 

@@ -11,13 +11,12 @@ import pytest
 from sqlalchemy import inspect
 
 from erisk_client.errors import InputError, NeedsPersonError, TryAgainError
-from erisk_client.store import migrations, tables
+from erisk_client.store import migrations, schema
 from erisk_client.store.backup import back_up
-from erisk_client.store.claim import is_running
-from erisk_client.store.database import open_writing
-from erisk_client.store.reader import Reader
-from erisk_client.store.viewing import open_reading
-from erisk_client.store.writer import Writer
+from erisk_client.store.connect import open_reading
+from erisk_client.store.lock import is_running
+from erisk_client.store.read import Reader
+from erisk_client.store.write import Writer, open_writing
 from tests.store.campaigns import add_round, assert_holds_one_round
 
 
@@ -30,8 +29,8 @@ def format_1(db):
 
 def test_the_migrations_make_the_tables_that_the_code_uses(writer):
     made = inspect(writer.connection)
-    assert set(made.get_table_names()) == set(tables.metadata.tables)
-    for name, table in tables.metadata.tables.items():
+    assert set(made.get_table_names()) == set(schema.metadata.tables)
+    for name, table in schema.metadata.tables.items():
         found = [(c["name"], str(c["type"]), c["primary_key"] > 0) for c in made.get_columns(name)]
         assert found == [(c.name, str(c.type), c.primary_key) for c in table.c]
 
@@ -109,7 +108,7 @@ def test_a_reader_keeps_its_snapshot_and_cannot_write(db, writer):
         add_round(writer, 1)
         assert_holds_one_round(connection, db)
         with pytest.raises(Exception, match="readonly"):
-            connection.execute(tables.state.delete())
+            connection.execute(schema.state.delete())
 
 
 def test_a_second_writer_is_refused_under_any_name(db, writer):
@@ -154,7 +153,7 @@ def test_every_file_is_for_its_owner_only(format_1):
 def test_a_backup_of_a_live_campaign_is_one_whole_file_and_overwrites_nothing_unasked(db, writer):
     (folder := db.parent / "backups").mkdir()
     with writer.transaction():
-        writer.put(tables.state, [(0, b"not committed yet")])
+        writer.put(schema.state, [(0, b"not committed yet")])
         back_up(db, copy := folder / "copy.db")
     assert list(folder.iterdir()) == [copy]
     with open_writing(copy) as connection:

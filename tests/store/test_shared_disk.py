@@ -11,16 +11,14 @@ from contextlib import closing
 import pytest
 
 from erisk_client.errors import EriskError, TryAgainError
-from erisk_client.store import connecting, disk, tables, viewing
+from erisk_client.signals import asked_to_stop
+from erisk_client.store import connect, disk, schema
 from erisk_client.store.backup import back_up
-from erisk_client.store.claim import is_running
-from erisk_client.store.database import open_writing
-from erisk_client.store.disk import beside, describe_disk
-from erisk_client.store.failures import translated
-from erisk_client.store.reading import snapshot
-from erisk_client.store.stopping import asked_to_stop
-from erisk_client.store.viewing import open_reading
-from erisk_client.store.writer import Writer
+from erisk_client.store.connect import open_reading
+from erisk_client.store.disk import beside, describe_disk, translated
+from erisk_client.store.lock import is_running
+from erisk_client.store.snapshot import snapshot
+from erisk_client.store.write import Writer, open_writing
 from tests.store.campaigns import add_round, assert_holds_one_round
 
 
@@ -39,7 +37,7 @@ def test_a_campaign_moves_to_a_shared_disk(db, writer, tmp_path, monkeypatch, lo
     for ending in endings:
         shutil.copy(beside(db, ending), beside(moved, ending))
     monkeypatch.setattr(disk, "file_system", lambda db: "lustre")
-    monkeypatch.setattr(connecting, "has_locks", lambda db: locks)
+    monkeypatch.setattr(connect, "has_locks", lambda db: locks)
     for opening in (open_reading, open_writing):
         with opening(moved) as connection:
             assert_holds_one_round(connection, moved)
@@ -105,8 +103,8 @@ def test_a_size_that_the_disk_has_cached_is_not_taken_for_damage(shared_disk, db
 
 
 def test_a_reader_leaves_the_first_commits_journal_alone(shared_disk, db, monkeypatch):
-    monkeypatch.setattr(connecting, "has_locks", lambda db: False)
-    monkeypatch.setattr(viewing, "is_running", lambda db: True)
+    monkeypatch.setattr(connect, "has_locks", lambda db: False)
+    monkeypatch.setattr(connect, "is_running", lambda db: True)
     db.touch()
     beside(db, "-journal").write_bytes(bytes(512))
     assert not has_begun(db)
@@ -145,7 +143,7 @@ def read_while_it_is_written(written, read):
     for path in (copy, read):
         with snapshot(path) as campaign:
             assert campaign.connection.exec_driver_sql("PRAGMA integrity_check").scalar() == "ok"
-            assert not campaign.damaged(tables.state)
+            assert not campaign.damaged(schema.state)
 
 
 def has_begun(db):
@@ -159,7 +157,7 @@ def has_begun(db):
 
 @pytest.mark.parametrize("locks", [True, False])
 def test_readers_beside_a_busy_writer(shared_disk, db, monkeypatch, locks):
-    monkeypatch.setattr(connecting, "has_locks", lambda db: locks)
+    monkeypatch.setattr(connect, "has_locks", lambda db: locks)
     read_while_it_is_written(db, db)
 
 

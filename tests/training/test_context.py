@@ -6,7 +6,7 @@ import pytest
 from erisk_client import Comment, Corpus, Thread, Vectors, time_of, train
 from erisk_client.errors import InputError
 from erisk_client.formats.threads import from_thread
-from erisk_client.training.record import Record
+from erisk_client.training.reuse import Record
 from tests.streams import streamed
 
 

@@ -28,8 +28,8 @@ from erisk_client import (
 from erisk_client.campaign.rebuild import rebuild
 from erisk_client.errors import InputError
 from erisk_client.report.tuning import tuning_tables
-from erisk_client.store.reading import snapshot
-from erisk_client.training.record import Record
+from erisk_client.store.snapshot import snapshot
+from erisk_client.training.reuse import Record
 from tests.streams import joined, labels_of, streamed
 
 CORPUS = synthetic_corpus(24, 6)

@@ -9,12 +9,12 @@ import pytest
 import torch
 
 from erisk_client import terminal
-from erisk_client.demo.synthetic import make_corpus
-from erisk_client.engine.threads import in_background
+from erisk_client.demo.synthetic import synthetic_corpus
+from erisk_client.engine.calls import in_background
 from erisk_client.errors import InputError
 from erisk_client.features.doc2vec import Doc2vec
 from erisk_client.features.encoder import has_bfloat16
-from erisk_client.lineup.parsing import read_lineup
+from erisk_client.lineup.parse import read_lineup
 from erisk_client.training.train import fit_lineup
 from tests.streams import TRAIN, around
 
@@ -76,7 +76,7 @@ def test_a_network_that_ends_a_pass_does_not_disturb_the_one_beside_it():
     def learned():
         scorer = {"kind": "earliest", "hidden": 16, "epochs": 3}
         lineup = around(scorer, {"kind": "doc2vec", "size": 16, "epochs": 1})
-        return fit_lineup(lineup, make_corpus(8, 150)).parts["s"].gates.tobytes()
+        return fit_lineup(lineup, synthetic_corpus(8, 150)).parts["s"].gates.tobytes()
 
     alone = learned()
     # Another thread does this whenever it leaves autocast. Here it is done after every layer.

@@ -3,8 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
-from erisk_client.data.corpus import Corpus
-from erisk_client.data.history import PackedHistory
+from erisk_client.data.corpus import Corpus, PackedHistory
 from erisk_client.errors import InputError
 from erisk_client.formats.labels import read_offenders
 from erisk_client.formats.opening import kind_of

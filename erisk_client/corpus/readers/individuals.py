@@ -6,7 +6,7 @@ from pathlib import Path
 
 from erisk_client.corpus.order import oldest_first
 from erisk_client.corpus.readers.contents import Contents
-from erisk_client.data.history import PackedHistory
+from erisk_client.data.corpus import PackedHistory
 from erisk_client.data.writing import Writing
 from erisk_client.errors import InputError
 from erisk_client.formats import pan_xml

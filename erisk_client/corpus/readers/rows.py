@@ -11,7 +11,7 @@ from unicodedata import normalize
 from erisk_client.corpus.order import is_date, order_of_rows
 from erisk_client.corpus.readers.contents import Contents
 from erisk_client.corpus.readers.threads import checked_thread, is_thread, read_threads
-from erisk_client.data.history import PackedHistory, dates_of
+from erisk_client.data.corpus import PackedHistory, dates_of
 from erisk_client.data.text import is_deleted
 from erisk_client.data.writing import Writing
 from erisk_client.errors import InputError

@@ -6,9 +6,8 @@ from typing import Any
 
 from erisk_client.corpus.order import oldest_first
 from erisk_client.corpus.readers.contents import Contents
-from erisk_client.data.history import PackedHistory, with_author
-from erisk_client.data.thread import Thread
-from erisk_client.data.writing import Writing
+from erisk_client.data.corpus import PackedHistory, with_author
+from erisk_client.data.writing import Thread, Writing
 from erisk_client.errors import InputError
 from erisk_client.formats.choices import Choices
 from erisk_client.formats.columns import parse_number

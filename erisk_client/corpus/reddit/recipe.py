@@ -12,8 +12,7 @@ from typing import Protocol
 import msgspec
 
 from erisk_client.corpus.reddit.posts import Post
-from erisk_client.data.corpus import Corpus
-from erisk_client.data.history import PackedHistory
+from erisk_client.data.corpus import Corpus, PackedHistory
 from erisk_client.data.text import is_deleted
 from erisk_client.data.writing import Writing
 from erisk_client.errors import InputError

@@ -10,7 +10,7 @@ import requests
 
 from erisk_client.errors import InputError, NeedsPersonError, TryAgainError
 from erisk_client.formats.json_values import parse_json
-from erisk_client.formats.retry_after import retry_after_seconds
+from erisk_client.retry import retry_after_seconds
 from erisk_client.terminal import note
 
 API_URL = "https://oauth.reddit.com"

@@ -5,8 +5,6 @@ from functools import cache
 
 import numpy as np
 
-from erisk_client.engine.arrays import Floats, Ints
-from erisk_client.engine.jit import compiled
 from erisk_client.features.pvdm.sampling import (
     FIRST_RATE,
     LAST_RATE,
@@ -22,6 +20,7 @@ from erisk_client.features.pvdm.sampling import (
     next_seed,
     u64,
 )
+from erisk_client.model.arrays import Floats, Ints, compiled
 
 
 @cache

@@ -5,8 +5,6 @@ from functools import cache
 
 import numpy as np
 
-from erisk_client.engine.arrays import Floats, Ints
-from erisk_client.engine.jit import compiled
 from erisk_client.features.pvdm.sampling import (
     NEGATIVES,
     NOISE_ERROR,
@@ -18,6 +16,7 @@ from erisk_client.features.pvdm.sampling import (
     f32,
     u64,
 )
+from erisk_client.model.arrays import Floats, Ints, compiled
 
 
 @cache

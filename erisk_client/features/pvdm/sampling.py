@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from erisk_client.engine.arrays import Floats, Ints
-from erisk_client.engine.jit import compiled, inlined
+from erisk_client.model.arrays import Floats, Ints, compiled, inlined
 
 NEGATIVES = 5
 FIRST_RATE, LAST_RATE = 0.025, 0.0001

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from erisk_client.lab.delivery.state import DeliveryState
-from erisk_client.store.statuses import DELIVERED, MISSED, NEW, STALE
+from erisk_client.store.schema import DELIVERED, MISSED, NEW, STALE
 
 
 class Conclusion(NamedTuple):

@@ -15,7 +15,7 @@ from erisk_client.lab.delivery.patience import NotYetError, patiently
 from erisk_client.lab.delivery.state import DeliveryState, Outcome, SentPost
 from erisk_client.lab.settings import Settings
 from erisk_client.lab.wire import Round
-from erisk_client.store.statuses import DELIVERED, IN_DOUBT, NEW
+from erisk_client.store.schema import DELIVERED, IN_DOUBT, NEW
 
 _LOOKS_BEFORE_RESEND = 2
 _LOOKS_AT_STUCK_ROUND = 5  # With the default pauses, they span 75 s.

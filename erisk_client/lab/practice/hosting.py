@@ -9,6 +9,8 @@ from contextlib import contextmanager
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
+from erisk_client.corpus.read import Paths, as_corpus
+from erisk_client.data.corpus import Corpus
 from erisk_client.errors import InputError
 from erisk_client.lab.practice.server import PracticeLab
 
@@ -66,3 +68,10 @@ def serving(lab: PracticeLab, port: int = 0, host: str = "127.0.0.1") -> Iterato
         finally:
             server.should_exit = True
             thread.join()
+
+
+@contextmanager
+def practice_server(corpus: Corpus | Paths) -> Iterator[str]:
+    """Serve a corpus as the lab would while the block lasts, and give the base address."""
+    with serving(PracticeLab(as_corpus(corpus))) as base:
+        yield base

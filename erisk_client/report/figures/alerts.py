@@ -22,7 +22,7 @@ from erisk_client.report.figures.plot import (
     side_by_side,
     writings_axis,
 )
-from erisk_client.store.reading import Snapshot
+from erisk_client.store.snapshot import Snapshot
 
 # Dashes as well as colours, for print in black and white and for runs whose lines coincide.
 _LINES: list[tuple[str, Any]] = [

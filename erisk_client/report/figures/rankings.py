@@ -15,7 +15,7 @@ from erisk_client.evaluation.ranking import ranked
 from erisk_client.evaluation.truth import Truth
 from erisk_client.report.figures.plot import BLUE, PALE, Plot, panels, round_ticks
 from erisk_client.report.tables import plural
-from erisk_client.store.reading import Snapshot
+from erisk_client.store.snapshot import Snapshot
 
 _HALF_HEIGHT = 0.38
 _MOST_BARS = 3500

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
-from erisk_client.engine.support import LOWEST_SCORE
 from erisk_client.evaluation.truth import Truth
+from erisk_client.model.scorer import LOWEST_SCORE
 from erisk_client.report.explain import ANY_SCORE, Moment, Why
 from erisk_client.report.figures.plot import (
     BLUE,
@@ -26,7 +26,7 @@ from erisk_client.report.figures.plot import (
     writings_axis,
 )
 from erisk_client.report.tables import plural
-from erisk_client.store.reading import Snapshot
+from erisk_client.store.snapshot import Snapshot
 
 _EACH = 12
 """Subjects drawn from each of two groups; more lines than that hide one another."""

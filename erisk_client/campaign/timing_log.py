@@ -1,0 +1,195 @@
+"""A launch's record of itself: where its time went, and how it stands.
+
+Time is kept by laps. Each charges all time since the last to one stage, so slices cannot overlap
+and always add up. Rows wait in memory for the next commit that the campaign needs anyway.
+"""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from sqlalchemy import Table
+
+from erisk_client.campaign.log import Log
+from erisk_client.engine.state import Timing
+from erisk_client.errors import EriskError
+from erisk_client.lab.client import RequestError
+from erisk_client.store import schema
+from erisk_client.store.write import Writer
+
+HEARTBEAT_SECONDS = 5.0
+
+
+class _Slice(NamedTuple):
+    round: int | None
+    stage: str
+    part: str = ""
+
+
+class _Condition(NamedTuple):
+    state: str = "running"
+    reason: str = ""
+    due: float | None = None
+
+
+@dataclass
+class _Attempt:
+    round: int | None
+    run: int | None
+    started: float
+    seconds: float
+    outcome: str
+    pause: float = 0
+
+
+class TimingLog:
+    def __init__(self, writer: Writer, log: Log, started: float) -> None:
+        self.launch_id = writer.next_launch()
+        self.round: int | None = None
+        self.stage = "startup"
+        """What the time now passing is charged to, unless a request is in flight."""
+        self._writer = writer
+        self._log = log
+        self._epoch = time.time() - time.monotonic()
+        self._started = self._lapped = min(started, self.now())
+        self._condition = _Condition()
+        self._in_flight = 0
+        self._open_slice: int | None = None
+        # These three wait for the next commit.
+        self._slices: dict[_Slice, float] = defaultdict(float)
+        self._attempts: list[_Attempt] = []
+        self._rows: dict[Table, list[tuple[Any, ...]]] = defaultdict(list)
+
+    def now(self) -> float:
+        """Unix time, as it would be had the system's clock not been set since the launch began."""
+        return self._epoch + time.monotonic()
+
+    @property
+    def reason(self) -> str:
+        """Why the launch is waiting, if it is."""
+        return self._condition.reason
+
+    def lap(self, stage: str | None = None) -> None:
+        now = max(self.now(), self._lapped)
+        self._slices[_Slice(self.round, stage or self._current_stage)] += now - self._lapped
+        self._lapped = now
+
+    def itemise(self, timings: Sequence[Timing]) -> None:
+        """Account for part of the current lap by the engine's own measurements."""
+        for stage, part, seconds in timings:
+            self._slices[_Slice(self.round, stage, part)] += seconds
+            self._lapped += seconds
+
+    @contextmanager
+    def request(self, run: int | None) -> Iterator[None]:
+        """Time a run's POST, or with None a GET."""
+        self.lap()
+        started, outcome = self._lapped, "interrupted"
+        self._in_flight += 1
+        try:
+            yield
+            outcome = "ok"
+        except RequestError as failure:
+            outcome = failure.outcome
+            raise
+        finally:
+            self._in_flight -= 1
+            self.lap("network" if outcome == "ok" else "timeouts")
+            seconds = self._lapped - started
+            self._attempts.append(_Attempt(self.round, run, started, seconds, outcome))
+
+    async def pause(self, seconds: float, reason: str) -> None:
+        message = f"{reason}; trying again in {seconds:.3g} s"
+        self._log.event("retry", message, round=self.round, pause=seconds)
+        if self._attempts:
+            self._attempts[-1].pause = seconds
+        self.stand("waiting", reason, self.now() + seconds)
+        self.stage = "timeouts"
+        try:
+            await asyncio.sleep(seconds)
+        finally:
+            self.lap()
+            self.stage = "other"
+            self._condition = _Condition()
+
+    def stand(self, state: str, reason: str = "", due: float | None = None) -> None:
+        self._condition = _Condition(state, reason, due)
+        self.commit()
+
+    def add(self, table: Table, row: tuple[Any, ...]) -> None:
+        """A row for the next commit."""
+        self._rows[table].append(row)
+
+    def commit(self) -> None:
+        with self.transaction():
+            pass
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """One commit for what the caller writes inside and all that is waiting here."""
+        self.lap()
+        with self._writer.transaction():
+            yield
+            self.lap("store")
+            self._write_waiting(seen=self._lapped)
+        self._forget_waiting()
+        self.lap("store")
+
+    async def beat(self) -> None:
+        """Keep long waits on disk, for `status` and in case of a kill."""
+        while True:
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+            # The campaign's own next commit reports a full disk.
+            with suppress(EriskError):
+                self._write_heartbeat()
+
+    def _write_heartbeat(self) -> None:
+        now = max(self.now(), self._lapped)
+        # Not a lap, since a request's stage is known only when it ends. The next write drops it.
+        so_far = (self.launch_id, self.round, self._current_stage, "", now - self._lapped)
+        with self._writer.transaction():
+            self._write_waiting(seen=now)
+            open_slice = self._writer.add_open_slice(so_far)
+        self._forget_waiting()
+        self._open_slice = open_slice
+
+    @property
+    def _current_stage(self) -> str:
+        return "network" if self._in_flight else self.stage
+
+    def _write_waiting(self, seen: float) -> None:
+        put, launch = self._writer.put, self.launch_id
+        # `status` holds these times against the system's clock, which may have been set.
+        shift = round(time.time() - self.now())
+        if self._open_slice is not None:
+            self._writer.drop_open_slice(self._open_slice)
+        put(schema.timings, [(launch, *key, seconds) for key, seconds in self._slices.items()])
+        attempts = [
+            (
+                launch,
+                each.round,
+                each.run,
+                each.started + shift,
+                each.seconds,
+                each.outcome,
+                each.pause,
+            )
+            for each in self._attempts
+        ]
+        put(schema.attempts, attempts)
+        for table, rows in self._rows.items():
+            put(table, rows)
+        state, reason, due = self._condition
+        if due is not None:
+            due += shift
+        put(schema.launches, [(launch, self._started + shift, seen + shift, state, reason, due)])
+
+    def _forget_waiting(self) -> None:
+        self._open_slice = None
+        self._slices.clear()
+        self._attempts.clear()
+        self._rows.clear()

@@ -1,0 +1,414 @@
+"""Commands that report on a campaign."""
+
+import json
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from erisk_client.cli.corpus import Force, Json
+from erisk_client.cli.options import AllowCode, Db, EnvFile
+from erisk_client.errors import EriskError, InputError
+from erisk_client.terminal import note
+
+if TYPE_CHECKING:
+    from erisk_client.evaluation.truth import Truth
+    from erisk_client.store.snapshot import Snapshot
+
+
+Form = Annotated[
+    Literal["table", "json", "csv", "markdown", "latex"],
+    typer.Option("--format", help="How to print the result.", case_sensitive=False),
+]
+# A list, so that a second --db is refused instead of silently replacing the first.
+OneDb = Annotated[
+    list[Path] | None, typer.Option(metavar="FILE", help="The campaign's database. [env: ERISK_DB]")
+]
+Rounds = Annotated[
+    str | None,
+    typer.Option(metavar="A-B", help="Only these rounds, ends included: 7, 0-99 or 100-."),
+]
+Penalty = Annotated[
+    float | None,
+    typer.Option(metavar="P", help="The latency penalty's p.  [default: the lab's, 0.0078]"),
+]
+SkipUnlabelled = Annotated[
+    bool, typer.Option("--skip-unlabelled", help="Leave out subjects who have no label.")
+]
+LABELS_OPTION = typer.Option(
+    metavar="FILE", help="A subject and 0 or 1 on each line, or a labelled corpus or folder."
+)
+
+
+def db_of(given: Path | None, env_file: Path | None) -> Path:
+    if given and not env_file:
+        return given  # Without loading the settings' libraries, which takes a tenth of a second.
+    from erisk_client.campaign.settings import read_environment
+
+    return Path(read_environment({"db": given}, env_file).require("db"))
+
+
+def one_db(given: list[Path] | None, env_file: Path | None) -> Path:
+    advice = "; erisk compare measures several campaigns"
+    return db_of(only_one(given, "--db", advice) if given else None, env_file)
+
+
+def only_one(given: list[Path], option: str, advice: str = "") -> Path:
+    if len(given) > 1:
+        raise InputError(
+            f"{option} is given {len(given)} times, but this command takes one{advice}"
+        )
+    return given[0]
+
+
+def truth_of(campaign: "Snapshot", labels: list[Path], skip_unlabelled: bool) -> "Truth":
+    from erisk_client.corpus.read import read_labels
+    from erisk_client.evaluation.truth import match_labels
+
+    file = only_one(labels, "--labels")
+    truth = match_labels(campaign, read_labels(file), str(file), skip_unlabelled)
+    warn(truth.remarks)
+    return truth
+
+
+def warn(remarks: list[str]) -> None:
+    for remark in remarks:
+        note(f"warning: {remark}")
+
+
+def penalty_of(given: float | None) -> float:
+    from erisk_client.evaluation.decisions import PENALTY
+
+    return PENALTY if given is None else given
+
+
+def range_of(text: str | None) -> range | None:
+    if text is None:
+        return None
+    if re.fullmatch(r"\d{1,9}", text.strip()):
+        return range(int(text), int(text) + 1)
+    if match := re.fullmatch(r"(\d{0,9})[-:](\d{0,9})", text.strip()):
+        first, last = int(match[1] or 0), int(match[2] or 10**9)
+        if first <= last:
+            return range(first, last + 1)
+    raise InputError(
+        f"--rounds {text}: expected a round or a rising range, such as 7, 0-99 or 100-"
+    )
+
+
+def print_json(result: object) -> None:
+    print(json.dumps(result, indent=2))
+
+
+app = typer.Typer()
+
+TimingTable = Literal[
+    "stage",
+    "run",
+    "feature",
+    "scorer",
+    "round",
+    "cause",
+    "incident",
+    "launch",
+    "hardware",
+    "history",
+]
+
+
+@app.command()
+def status(
+    db: Db = None,
+    as_json: Json = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Follow it until it finishes.")] = False,
+    interval: Annotated[
+        float, typer.Option(min=0.05, max=3600, metavar="SECONDS", help="How often --watch looks.")
+    ] = 2,
+    check: Annotated[
+        bool,
+        typer.Option("--check", help="For health probes: exit with 1 if it has stopped or hangs."),
+    ] = False,
+    max_quiet: Annotated[
+        float,
+        typer.Option(min=0, metavar="SECONDS", help="How long a silence --check takes for a hang."),
+    ] = 1800,
+    env_file: EnvFile = None,
+) -> None:
+    """Show a campaign's state, round, alerts and pace."""
+    from erisk_client.report import status as view
+    from erisk_client.report.watch import watch as follow
+
+    if watch:
+        if check:
+            raise InputError("--watch and --check cannot be used together")
+        follow(db_of(db, env_file), interval, as_json)
+        return
+    try:
+        now = view.read_status(db := db_of(db, env_file))
+    except EriskError as error:
+        # Docker reserves every exit code of a probe but 0 and 1.
+        raise (EriskError(str(error)) if check else error) from None
+    trouble = view.trouble(now, max_quiet) if check else None
+    if as_json:
+        print_json(now)
+    elif not trouble:
+        print(view.status_line(now) if check else view.status_text(now))
+    if trouble:
+        raise EriskError(f"{db}: {trouble}")
+
+
+@app.command()
+def timings(
+    db: OneDb = None,
+    by: Annotated[
+        TimingTable | None,
+        typer.Option(help="Print this table alone. CSV holds one table: by default, stage."),
+    ] = None,
+    rounds: Rounds = None,
+    form: Form = "table",
+    as_json: Json = False,
+    env_file: EnvFile = None,
+) -> None:
+    """Show where a campaign's time went, and on what hardware."""
+    from erisk_client.report.tables import render
+    from erisk_client.report.timing_tables import VIEWS, timings_text
+    from erisk_client.report.timings import account
+    from erisk_client.store.snapshot import snapshot
+
+    with snapshot(one_db(db, env_file)) as campaign:
+        time = account(campaign, range_of(rounds))
+    if as_json or form == "json":
+        print_json(time)
+    elif by or form == "csv":
+        print(render([VIEWS[by or "stage"](time)], form))
+    else:
+        print(timings_text(time, form))
+
+
+@app.command()
+def evaluate(
+    labels: Annotated[list[Path], LABELS_OPTION],
+    db: OneDb = None,
+    intervals: Annotated[
+        bool, typer.Option("--intervals", help="Show 95% intervals. JSON always has them.")
+    ] = False,
+    penalty: Penalty = None,
+    skip_unlabelled: SkipUnlabelled = False,
+    form: Form = "table",
+    as_json: Json = False,
+    env_file: EnvFile = None,
+) -> None:
+    """Measure each run's decisions and rankings as the lab does."""
+    from erisk_client.evaluation.bootstrap import RESAMPLES
+    from erisk_client.evaluation.campaign import measure_campaign
+    from erisk_client.report import measures
+    from erisk_client.report.tables import BOLD_FORMS, render
+    from erisk_client.store.snapshot import snapshot
+
+    form = "json" if as_json else form
+    bold = form in BOLD_FORMS
+    resamples = RESAMPLES if intervals or bold or form == "json" else 0
+    with snapshot(one_db(db, env_file)) as campaign:
+        truth = truth_of(campaign, labels, skip_unlabelled)
+        measured = measure_campaign(campaign, truth, penalty_of(penalty), resamples)
+    if form in ("json", "csv"):
+        warn(measures.caveats(measured))
+    if form == "json":
+        print_json(measured.records())
+    elif form == "csv":
+        print(render([measures.flat_table(measured, intervals)], form))
+    else:
+        print(render(measures.all_tables(measured, intervals, bold), form))
+
+
+@app.command()
+def compare(
+    db: Annotated[
+        list[Path],
+        typer.Option(
+            metavar="FILE", help="A campaign; repeat it for more. Their runs are A0, A1, B0..."
+        ),
+    ],
+    labels: Annotated[list[Path], LABELS_OPTION],
+    measure: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Compare on this, such as recall or ndcg10_at_100; repeat it for more."
+            "  [default: f1, erde5, erde50, f_latency and ndcg100; all in CSV and JSON]",
+        ),
+    ] = None,
+    against: Annotated[
+        str | None,
+        typer.Option(
+            metavar="RUN",
+            help="Compare the others with this run, such as A0."
+            "  [default: the best on each measure; every pair in CSV and JSON]",
+        ),
+    ] = None,
+    penalty: Penalty = None,
+    skip_unlabelled: SkipUnlabelled = False,
+    form: Form = "table",
+    as_json: Json = False,
+) -> None:
+    """Put runs side by side, and show which differences are beyond noise."""
+    from erisk_client.corpus.read import read_labels
+    from erisk_client.evaluation.comparison import read_comparison
+    from erisk_client.report import comparison as views
+    from erisk_client.report.tables import BOLD_FORMS, render
+
+    form, measures = "json" if as_json else form, measure or []
+    file = only_one(labels, "--labels")
+    found = read_comparison(db, read_labels(file), str(file), penalty_of(penalty), skip_unlabelled)
+    views.check_choices(found, measures, against)
+    warn(found.remarks)
+    if form in ("json", "csv"):
+        warn(views.all_caveats(found))
+    if form == "json":
+        print_json(found.record(measures, against))
+    elif form == "csv":
+        print(render([views.flat_differences(found.differences(measures, against))], form))
+    else:
+        print(render(views.all_tables(found, measures, against, form in BOLD_FORMS), form))
+
+
+@app.command()
+def export(
+    db: OneDb = None,
+    run: Annotated[int | None, typer.Option(metavar="N", help="Only this run.")] = None,
+    rounds: Rounds = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write here instead of printing.")
+    ] = None,
+    force: Force = False,
+    env_file: EnvFile = None,
+) -> None:
+    """Print every answer as CSV: round, run, subject, decision and score."""
+    from erisk_client.files import save
+    from erisk_client.report.export import export as rows
+    from erisk_client.report.output import check_free
+    from erisk_client.store.snapshot import incident_summary, snapshot
+
+    path = one_db(db, env_file)
+    with snapshot(path) as campaign:
+        kinds = [each.kind for each in campaign.incidents()]
+        if doubts := incident_summary(kind for kind in kinds if kind in ("stale", "unsure", "gap")):
+            warn([f"these are the answers as computed; at the lab, the campaign has {doubts}"])
+        chunks = rows(campaign, run, range_of(rounds), to_terminal=not out and sys.stdout.isatty())
+        if out:
+            check_free(out, path, force)
+            save(out, chunks)
+        else:
+            sys.stdout.buffer.writelines(chunks)
+            sys.stdout.buffer.flush()
+
+
+@app.command()
+def report(
+    out: Annotated[
+        Path, typer.Option(metavar="FILE.html", help="The page. An earlier report is replaced.")
+    ],
+    db: OneDb = None,
+    labels: Annotated[list[Path] | None, LABELS_OPTION] = None,
+    figures: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also save each figure in this folder.")
+    ] = None,
+    figure_format: Annotated[
+        Literal["pdf", "png", "svg"],
+        typer.Option(help="Of the saved figures.", case_sensitive=False),
+    ] = "pdf",
+    narrow: Annotated[
+        bool, typer.Option("--narrow", help="Size the saved figures for one column of two.")
+    ] = False,
+    with_posts: Annotated[
+        bool, typer.Option("--with-posts", help="Quote a writing of each subject listed.")
+    ] = False,
+    penalty: Penalty = None,
+    skip_unlabelled: SkipUnlabelled = False,
+    force: Force = False,
+    env_file: EnvFile = None,
+) -> None:
+    """Write a campaign's figures and tables to one HTML file that works offline."""
+    from erisk_client.files import save
+    from erisk_client.report.html import mark
+    from erisk_client.report.output import check_free
+    from erisk_client.report.page import Report
+    from erisk_client.store.lock import is_running
+    from erisk_client.store.snapshot import snapshot
+
+    path = one_db(db, env_file)
+    check_free(out, path, force, mark("report"))
+    was_running = is_running(path)
+    with snapshot(path) as campaign:
+        truth = truth_of(campaign, labels, skip_unlabelled) if labels else None
+        page = Report(campaign, truth, penalty_of(penalty), was_running, with_posts)
+    plots = {}
+    if figures:
+        figures.mkdir(parents=True, exist_ok=True)
+        plots = {figures / f"{plot.name}.{figure_format}": plot for plot in page.plots}
+    for file in plots:
+        check_free(file, path, force)
+    save(out, [page.html()])
+    for file, plot in plots.items():
+        save(file, [plot.render(figure_format, narrow)])
+    note(f"Wrote {out}" + (f", and its figures in {figures}" if plots else ""))
+
+
+@app.command()
+def explain(
+    subject: Annotated[str, typer.Argument(help="The subject's name.")],
+    db: OneDb = None,
+    run: Annotated[
+        int | None, typer.Option(metavar="N", help="The run.  [default: the first to alert]")
+    ] = None,
+    at: Annotated[
+        int | None,
+        typer.Option(
+            "--round", metavar="N", help="The round.  [default: the alert's, or the latest]"
+        ),
+    ] = None,
+    top: Annotated[
+        int,
+        typer.Option(min=1, metavar="N", help="How many writings, words and sentences to list."),
+    ] = 8,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.html", help="Write a page with the words shaded instead."),
+    ] = None,
+    as_json: Json = False,
+    models: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="The model folder.  [env: ERISK_MODELS; default: where it last was]"
+        ),
+    ] = None,
+    allow_code: AllowCode = None,
+    force: Force = False,
+    env_file: EnvFile = None,
+) -> None:
+    """Show when and why a run alerted on a subject. This quotes the subject's posts."""
+    from erisk_client.campaign.settings import read_environment
+    from erisk_client.files import save
+    from erisk_client.report import explain_views as views
+    from erisk_client.report.explain import ask_models, read_why
+    from erisk_client.report.html import mark
+    from erisk_client.report.output import check_free
+    from erisk_client.store.snapshot import snapshot
+
+    path = one_db(db, env_file)
+    settings = read_environment({"models": models, "allow_code": allow_code}, env_file)
+    if out:
+        check_free(out, path, force, mark("explain"))
+    with snapshot(path) as campaign:
+        why = read_why(campaign, subject, run, at)
+    folder, trusted = settings.models or campaign.models, settings.allow_code
+    ask_models(why, folder, trusted, named=models is not None)
+    if out:
+        save(out, [views.explanation_page(why, top)])
+        note(f"Wrote {out}")
+    if as_json:
+        print_json(views.explanation_record(why))
+    elif not out:
+        print(views.explanation_text(why, top))

@@ -1,1 +1,0 @@
-"""Commands that read a campaign and never write to it."""

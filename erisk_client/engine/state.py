@@ -1,0 +1,213 @@
+"""Every subject's fixed-size state, as one row of bytes that can be stored as it is."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from erisk_client.data.writing import Writing
+from erisk_client.errors import ContractError
+from erisk_client.model.arrays import Bools
+from erisk_client.model.part import State
+
+Rows = NDArray[np.uint8]
+
+MAX_RECORD = 1 << 20
+
+
+class Field(NamedTuple):
+    """One entry of one owner's state, and the bytes of a record that hold it."""
+
+    owner: str
+    """A part's name, "run N" for a run's policy, or "" for the engine."""
+    key: str
+    dtype: str
+    shape: tuple[int, ...]
+    offset: int
+    size: int
+
+
+class Records:
+    """The layout follows from the owners' initial states, in order."""
+
+    def __init__(self, initial: Mapping[str, Mapping[str, ArrayLike]]) -> None:
+        self._keys = {owner: list(state) for owner, state in initial.items()}
+        values = {
+            (owner, key): _as_numbers(owner, key, value)
+            for owner, state in initial.items()
+            for key, value in state.items()
+        }
+        columns = [(_column(*place), value.dtype, value.shape) for place, value in values.items()]
+        self._dtype = np.dtype(columns, align=True)
+        if self._dtype.itemsize > MAX_RECORD:
+            raise ContractError(f"a subject's state is over the limit of {MAX_RECORD:,} bytes")
+        self.blank: Rows = np.zeros((1, self._dtype.itemsize), np.uint8)
+        self.layout: list[Field] = []
+        assert self._dtype.fields is not None
+        for (owner, key), value in values.items():
+            self._typed(self.blank)[_column(owner, key)] = value
+            offset = self._dtype.fields[_column(owner, key)][1]
+            self.layout.append(
+                Field(owner, key, value.dtype.str, value.shape, offset, value.nbytes)
+            )
+        self.rows: Rows = self.blank[:0]
+
+    def grow(self, subjects: int) -> None:
+        if subjects:
+            self.rows = np.concatenate([self.rows, self.blank.repeat(subjects, axis=0)])
+
+    def load(self, records: Iterable[bytes], subjects: int) -> None:
+        self.rows = np.empty((subjects, self._dtype.itemsize), np.uint8)
+        for row, record in zip(self.rows, records, strict=True):
+            row[:] = np.frombuffer(record, np.uint8)
+
+    def state(self, owner: str, rows: Rows) -> State:
+        """Views into the rows."""
+        typed = self._typed(rows)
+        return {key: typed[_column(owner, key)] for key in self._keys[owner]}
+
+    def bytes_of(self, owner: str) -> slice:
+        """The stretch of a record that holds an owner's state."""
+        own = [field for field in self.layout if field.owner == owner]
+        if not own:
+            return slice(0, 0)
+        return slice(own[0].offset, own[-1].offset + own[-1].size)
+
+    def _typed(self, rows: Rows) -> NDArray[Any]:
+        return rows.view(self._dtype)[:, 0]
+
+
+def keep(state: State, views: State, rows: slice | Bools = slice(None)) -> None:
+    """Copy into the views what their owner assigned to `state` rather than changed in place."""
+    if state.keys() != views.keys():
+        raise ContractError(f"must keep the names of its initial_state: {sorted(views)}")
+    for key, view in views.items():
+        if state[key] is not view:
+            value = np.asarray(state[key])
+            if not np.can_cast(value.dtype, view.dtype, "same_kind"):
+                raise ContractError(
+                    f"put {value.dtype} in its state {key!r}, which starts as {view.dtype}; "
+                    "in initial_state, 0 is an integer and 0.0 a float"
+                )
+            view[rows] = value
+
+
+def _column(owner: str, key: str) -> str:
+    return f"{owner}/{key}"
+
+
+def _as_numbers(owner: str, key: str, value: ArrayLike) -> NDArray[Any]:
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise ContractError(
+            f"the state {key!r} of {owner!r} must be numbers or booleans; "
+            "keep text in batch.memory, or in a SubjectScorer's subject.memory"
+        )
+    return array
+
+
+class Answer(NamedTuple):
+    """One run's answer. Each array has an entry for every subject seen so far, by subject id."""
+
+    decisions: NDArray[np.bool_]
+    scores: NDArray[np.float64]
+    thresholds: NDArray[np.float32]
+    """The score that the policy asked for in this round; NaN where no score would have done."""
+
+
+class Timing(NamedTuple):
+    """Wall-clock seconds that no other timing covers."""
+
+    stage: str
+    part: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Step:
+    """Everything that one round changed."""
+
+    new_subjects: list[str]
+    """Those first seen in this round. Ids count up from 0 in order of arrival."""
+    active: NDArray[np.int64]
+    """The ids of the subjects who wrote, ascending."""
+    records: NDArray[np.uint8]
+    """A row of bytes for each of `changed`: that subject's whole fixed-size state."""
+    counts: dict[str, bytes]
+    """For each feature that counts terms, what this round added."""
+    answers: list[Answer]
+    timings: list[Timing]
+    silent: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    """The ids of those who did not write, but whose state a policy changed."""
+    memories: list[tuple[str, int, bytes]] = field(default_factory=list)
+    """(part, subject's id, JSON) for each memory that changed."""
+    scores: dict[str, NDArray[np.float64]] = field(default_factory=dict)
+    """Every stepped scorer's scores for `active`."""
+    usage: dict[str, dict[str, int]] = field(default_factory=dict)
+    """What each part counted, such as "calls", "retries", "cached" and "skipped"."""
+
+    @property
+    def changed(self) -> NDArray[np.int64]:
+        """The ids of the rows of `records`."""
+        return np.concatenate([self.active, self.silent])
+
+
+@dataclass(frozen=True)
+class Known:
+    """What is known of a round already, for an engine that steps only some of the parts."""
+
+    scores: Mapping[str, NDArray[np.floating[Any]]]
+    """For each scorer that is read but not stepped, the scores of those who wrote, by id."""
+    alerts: Sequence[NDArray[np.bool_]] = ()
+    """The decisions that each run had sent before this round."""
+
+
+@dataclass(frozen=True)
+class Saved:
+    """The sum of all steps so far."""
+
+    subjects: list[str]
+    records: Iterable[bytes]
+    """The latest record of every subject, by id."""
+    counts: Iterable[tuple[str, bytes]]
+    """Every step's (feature, counts), in any order."""
+    alerts: list[NDArray[np.bool_]]
+    """The decisions of each run's latest answer."""
+    rounds: int = 0
+    memories: Iterable[tuple[str, int, bytes]] = ()
+    """The latest of each part and subject."""
+    earlier: Iterable[Sequence[Writing]] = ()
+    """Each round's writings, newest first. It is read late, and only as far as a scorer asks."""
+
+
+class Stored:
+    def __init__(self) -> None:
+        self._subjects: list[str] = []
+        self._records: dict[int, bytes] = {}
+        self._counts: list[tuple[str, bytes]] = []
+        self._memories: dict[tuple[str, int], bytes] = {}
+        self._alerts: list[Bools] = []
+        self._rounds: list[Sequence[Writing]] = []
+
+    def add(self, writings: Sequence[Writing], step: Step) -> None:
+        self._subjects += step.new_subjects
+        for subject, record in zip(step.changed.tolist(), step.records, strict=True):
+            self._records[subject] = record.tobytes()
+        self._counts += step.counts.items()
+        for part, subject, memory in step.memories:
+            self._memories[part, subject] = memory
+        self._alerts = [answer.decisions for answer in step.answers]
+        self._rounds.append(writings)
+
+    def saved(self) -> Saved:
+        return Saved(
+            subjects=list(self._subjects),
+            records=[self._records[subject] for subject in range(len(self._subjects))],
+            counts=list(self._counts),
+            alerts=self._alerts,
+            rounds=len(self._rounds),
+            memories=[(part, who, memory) for (part, who), memory in self._memories.items()],
+            earlier=self._rounds[::-1],
+        )

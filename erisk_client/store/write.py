@@ -1,0 +1,347 @@
+"""Writing to a campaign's file, which one client at a time may do."""
+
+import errno
+import json
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from sqlalchemy import Connection, Table, delete, event, func, insert, select, update
+
+from erisk_client.data.writing import Writing
+from erisk_client.engine.state import Answer, Field, Step
+from erisk_client.errors import EriskError, InputError, NeedsPersonError
+from erisk_client.files import OWNER_ONLY
+from erisk_client.signals import asked_to_stop
+from erisk_client.store import schema
+from erisk_client.store.backup import copy_to
+from erisk_client.store.checksums import CHECKED, check_outline, checksum_rows
+from erisk_client.store.connect import connect, warn_if_log_is_missing, wrapped
+from erisk_client.store.disk import (
+    BusyError,
+    DamagedError,
+    beside,
+    check_log_fits,
+    is_shared,
+    translated,
+    unwritable,
+)
+from erisk_client.store.identity import Identity
+from erisk_client.store.lock import LAPSE_SECONDS, Claim, claiming, may_look_stale
+from erisk_client.store.migrations import format_of, migrate
+from erisk_client.store.read import Reader
+from erisk_client.store.schema import LaunchDetails
+from erisk_client.terminal import note
+
+T = TypeVar("T")
+
+# A change rewrites whole pages. Large ones commit a full round a third faster. With small ones, a
+# round in which few subjects write takes a quarter of the bytes, which counts over a network.
+_LOCAL_PAGE_BYTES = 65_536
+_SHARED_PAGE_BYTES = 8192
+# Every round rewrites the same state pages, and a checkpoint copies only the latest of each.
+_LONGEST_LOG_BYTES = 256 << 20
+_LONGEST_WAIT_SECONDS = 3600
+
+
+class MovedError(NeedsPersonError):
+    """The file that this client has open is no longer the one at its path."""
+
+
+@contextmanager
+def open_writing(path: Path) -> Iterator[Connection]:
+    """The only writing connection to a campaign, whose file is created or migrated as needed.
+
+    A write begins a transaction and a read does not. Each commit first checks that the file is
+    still in its place and still this client's.
+    """
+    asked_to_stop.clear()
+    with translated(path), ExitStack() as stack:
+        try:
+            _create(path)
+            # Before anything is put beside a file that may not be ours.
+            seems_stale = not _looks_whole(path) and may_look_stale(path)
+            claim = stack.enter_context(claiming(path))
+            check_log_fits(path)
+            if seems_stale:
+                _wait_for_true_size(path)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.ESTALE):
+                raise unwritable(path, error) from None
+            raise InputError(f"{path}: cannot be written: {error.strerror}") from None
+        driver = stack.enter_context(closing(connect(path, "mode=rw")))
+        if is_shared(path):
+            # A write-ahead log needs memory that all its users share. Only in exclusive mode can
+            # one that is left from a local disk be taken in without it.
+            driver.execute("PRAGMA locking_mode = EXCLUSIVE")
+        found = _when_unlocked(path, lambda: format_of(driver, path))
+        lost_log = found > 1 and warn_if_log_is_missing(driver, path)
+        _when_unlocked(path, lambda: _prepare(driver, path, lost_log))
+        connection = stack.enter_context(wrapped(driver))
+        connection.info["writes"] = True
+        guard = _Guard(driver, path, claim)
+        event.listen(connection, "before_cursor_execute", guard.before_statement)
+        event.listen(connection, "commit", guard.check)
+        try:
+            yield connection
+        except MovedError as error:
+            raise NeedsPersonError(f"{error}. {_rescue(driver, path)}") from None
+        finally:
+            with suppress(EriskError, sqlite3.Error):  # An earlier error is the one to tell.
+                driver.rollback()
+                claim.check()
+                driver.execute("DELETE FROM marks WHERE name = ?", [schema.IN_USE])
+
+
+class _Guard:
+    def __init__(self, driver: sqlite3.Connection, path: Path, claim: Claim) -> None:
+        self._driver = driver
+        self._path = path
+        self._claim = claim
+        files = [path.absolute()] if is_shared(path) else [path.absolute(), beside(path, "-wal")]
+        self._opened = {file: file.stat() for file in files}
+
+    def before_statement(self, _connection: Any, _cursor: Any, statement: str, *_: Any) -> None:
+        writes = statement.lstrip().upper().startswith(("INSERT", "UPDATE", "DELETE", "REPLACE"))
+        if writes and not self._driver.in_transaction:
+            self.check()
+            # With all its locks taken now, the commit cannot be turned away by a reader.
+            _when_unlocked(self._path, lambda: self._driver.execute("BEGIN EXCLUSIVE"))
+
+    def check(self, *_: Any) -> None:
+        for file, opened in self._opened.items():
+            try:
+                in_place = os.path.samestat(file.stat(), opened)
+            except FileNotFoundError:
+                in_place = False
+            except OSError as error:
+                raise unwritable(file, error) from None
+            if not in_place:
+                raise MovedError(
+                    f"{file}: was deleted, renamed or replaced while the campaign ran,"
+                    " so nothing more was sent"
+                )
+        self._claim.check()
+
+
+def _create(path: Path) -> None:
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder; name a file, such as campaign.db")
+    if not path.exists():
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.touch(OWNER_ONLY)
+
+
+def _looks_whole(path: Path) -> bool:
+    """A glance that takes no lock, so it can fall into a commit. Refuses a foreign file."""
+    try:
+        with translated(path), closing(connect(path, "mode=ro", "immutable=1")) as driver:
+            format_of(driver, path)
+    except DamagedError:
+        return False
+    return True
+
+
+def _wait_for_true_size(path: Path) -> None:
+    deadline = time.monotonic() + LAPSE_SECONDS
+    while time.monotonic() < deadline and not beside(path, "-journal").exists():
+        if _looks_whole(path):
+            return
+        time.sleep(0.5)
+
+
+def _prepare(driver: sqlite3.Connection, path: Path, lost_log: bool) -> None:
+    # SQLite gives new side files the database's permissions.
+    for ending in ("", "-wal", "-shm"):
+        with suppress(FileNotFoundError, PermissionError):
+            beside(path, ending).chmod(OWNER_ONLY)
+    shared = is_shared(path)
+    # A file that exists keeps its own size of page.
+    driver.execute(f"PRAGMA page_size = {_SHARED_PAGE_BYTES if shared else _LOCAL_PAGE_BYTES}")
+    (page_bytes,) = driver.execute("PRAGMA page_size").fetchone()
+    if shared:
+        journal = (
+            "PRAGMA journal_mode = DELETE;PRAGMA locking_mode = NORMAL; PRAGMA synchronous = EXTRA;"
+        )
+    else:
+        journal = (
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+            f"PRAGMA wal_autocheckpoint = {_LONGEST_LOG_BYTES // page_bytes};"
+            f"PRAGMA journal_size_limit = {2 * _LONGEST_LOG_BYTES};"
+        )
+    driver.executescript(
+        f"{journal} PRAGMA fullfsync = ON; PRAGMA secure_delete = OFF; PRAGMA cache_size = -65536;"
+    )
+    migrate(driver, format_of(driver, path))
+    check_outline(driver, path)
+    for mark in [schema.COPY, schema.IN_USE] if lost_log else [schema.IN_USE]:
+        driver.execute("INSERT OR IGNORE INTO marks VALUES (?)", [mark])
+
+
+def _when_unlocked(path: Path, work: Callable[[], T]) -> T:
+    """With a rollback journal a reader holds the writer up. That is no reason to stop."""
+    started, told = time.monotonic(), False
+    while True:
+        try:
+            with translated(path):
+                return work()
+        except BusyError:
+            waited = time.monotonic() - started
+            if waited > _LONGEST_WAIT_SECONDS or asked_to_stop.is_set():
+                raise
+            if waited > 10 and not told:
+                note(f"{path}: another program has it locked; waiting up to an hour")
+                told = True
+            time.sleep(0.01)
+
+
+def _rescue(driver: sqlite3.Connection, path: Path) -> str:
+    """A deleted file can still be read through the open connection, and only so."""
+    out = path.with_name(f"{path.stem}-rescued-{time.strftime('%Y%m%d-%H%M%S')}{path.suffix}")
+    try:
+        driver.rollback()
+        copy_to(driver, out)
+    except EriskError as error:
+        return f"A copy could not be saved: {error}"
+    finally:
+        # The log stays under the old name, so a renamed file must be whole without it.
+        with suppress(sqlite3.Error):
+            driver.execute("DELETE FROM marks WHERE name = ?", [schema.IN_USE])
+            driver.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    return f"All that was committed is saved in {out}: resume with that as --db"
+
+
+_CHECKPOINT_SHARE = 0.005
+
+
+class Writer:
+    def __init__(self, connection: Connection, path: Path) -> None:
+        self.connection = connection
+        self.path = path
+        self._lock = threading.RLock()
+        self._next_checkpoint = 0.0
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """What is written inside is on disk afterwards, or else none of it is."""
+        with self._lock, translated(self.path):
+            try:
+                yield
+                self.connection.commit()
+            finally:
+                self.connection.rollback()
+                # SQLAlchemy leaves the driver alone if it was the commit that failed.
+                self.connection.connection.rollback()
+            self._checkpoint_if_due()
+
+    def put(self, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
+        """Add whole rows, or overwrite those with the same key."""
+        if not rows:
+            return
+        marks = ", ".join("?" * len(table.c))
+        statement = f"INSERT INTO {table.name} VALUES ({marks})"
+        if table.primary_key:
+            # Unlike a REPLACE, an update of the same size reuses its row's pages.
+            changes = (f"{c.name} = excluded.{c.name}" for c in table.c if not c.primary_key)
+            statement += f" ON CONFLICT DO UPDATE SET {', '.join(changes)}"
+        self.connection.exec_driver_sql(statement, list(rows))
+        if table in CHECKED:
+            self.put(schema.checksums, checksum_rows(table, rows))
+
+    def drop(self, table: Table, part: str | int | None = None) -> None:
+        """Delete a checked table's rows: those of one part or run, or else all."""
+        checksum = schema.checksums.c
+        rows, checksums = delete(table), delete(schema.checksums)
+        if part is not None:
+            rows = rows.where(table.c[1] == part)
+            checksums = checksums.where(checksum.part == str(part))
+        self.connection.execute(rows)
+        self.connection.execute(checksums.where(checksum.source == table.name))
+
+    def claim(self, identity: Identity, models: str, runs: list[dict[str, Any]]) -> None:
+        self.connection.execute(delete(schema.campaign))
+        self.connection.execute(
+            insert(schema.campaign).values(
+                source=identity.source,
+                protocol=identity.protocol,
+                credential=identity.credential(),
+                fingerprint=identity.fingerprint,
+                models=models,
+                runs=runs,
+            )
+        )
+
+    def add_round(self, number: int, writings: Sequence[Writing], step: Step, status: str) -> None:
+        first = len(step.answers[0].scores) - len(step.new_subjects)
+        arrivals = [(id_, name, number) for id_, name in enumerate(step.new_subjects, first)]
+        active = schema.pack_array(step.active, schema.ACTIVE_IDS)
+        self.put(schema.subjects, arrivals)
+        self.put(schema.rounds, [(number, time.time(), len(step.active), active)])
+        self.put(schema.writings, [(number, schema.pack_writings(writings))])
+        records = [record.data for record in step.records]
+        self.put(schema.state, list(zip(step.changed.tolist(), records, strict=True)))
+        self.put(schema.counts, [(number, *added) for added in step.counts.items()])
+        self.put(schema.memories, [(id_, scorer, kept) for scorer, id_, kept in step.memories])
+        for scorer, scores in step.scores.items():
+            self.put(schema.scores, [(number, scorer, schema.pack_array(scores, schema.SCORES))])
+        for part, counted in step.usage.items():
+            self.put(schema.usage, [(number, part, *count) for count in counted.items()])
+        self.add_answers(number, dict(enumerate(step.answers)), status)
+
+    def put_state_format(self, layout: list[Field], parts: Mapping[str, str]) -> None:
+        self.put(schema.state_format, [(1, json.dumps(layout), json.dumps(dict(parts)))])
+
+    def put_details(self, launch: int, details: LaunchDetails) -> None:
+        self.put(schema.launch_details, [(launch, msgspec.json.encode(details).decode())])
+
+    def unmark(self, mark: str) -> None:
+        self.connection.execute(delete(schema.marks).where(schema.marks.c.name == mark))
+
+    def add_answers(self, number: int, answers: Mapping[int, Answer], status: str) -> None:
+        rows = [(number, run, *schema.pack_answer(answer)) for run, answer in answers.items()]
+        self.put(schema.answers, rows)
+        self.put(schema.deliveries, [(number, run, status) for run in answers])
+
+    def replace_models(self, fingerprint: str, models: str, runs: list[dict[str, Any]]) -> None:
+        """Name other models, and note the last round that the old ones answered."""
+        # Of two rebuilds in a row, the first one's models answered nothing.
+        self.connection.exec_driver_sql(
+            "INSERT OR IGNORE INTO former_models"
+            " SELECT (SELECT max(number) FROM rounds), fingerprint, models, runs FROM campaign"
+            " WHERE fingerprint != ?",
+            (fingerprint,),
+        )
+        self.connection.execute(
+            update(schema.campaign).values(fingerprint=fingerprint, models=models, runs=runs)
+        )
+        for run in range(len(runs), len(Reader(self.connection, self.path).statuses(0))):
+            self.drop(schema.answers, run)
+        self.connection.execute(
+            delete(schema.deliveries).where(schema.deliveries.c.run >= len(runs))
+        )
+
+    def add_open_slice(self, row: tuple[Any, ...]) -> int:
+        """A timing that is still running. Returns the id by which to drop it."""
+        return self.connection.execute(insert(schema.timings).values(row)).lastrowid
+
+    def drop_open_slice(self, id_: int) -> None:
+        self.connection.exec_driver_sql("DELETE FROM timings WHERE rowid = ?", (id_,))
+
+    def next_launch(self) -> int:
+        return (self.connection.scalar(select(func.max(schema.launches.c.id))) or 0) + 1
+
+    def _checkpoint_if_due(self) -> None:
+        """Copy the write-ahead log into the file itself, as often as a small share of time allows.
+
+        After a kill, the file alone is then nearly whole.
+        """
+        started = time.monotonic()
+        if started >= self._next_checkpoint:
+            self.connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").all()
+            self._next_checkpoint = started + (time.monotonic() - started) / _CHECKPOINT_SHARE
