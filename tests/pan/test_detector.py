@@ -105,11 +105,11 @@ def test_stand_ins_have_no_offender_and_keep_the_turns():
     assert [m.time for m in stand_ins[0].messages] == [m.time for m in real[0].messages]
 
 
-def test_a_folder_of_format_1_gives_the_results_that_it_gave(erisk, tmp_path):
-    """Version 0.1.0 wrote the folder and authors.csv. It cleaned `&apos;` otherwise."""
-    old = Path(__file__).parent / "format-1"
-    arguments = old / "chats.xml", "--models", old / "models", "--out", tmp_path / "found"
-    erisk("pan", "identify", *arguments)
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+def test_a_released_folder_gives_the_results_that_it_gave(erisk, tmp_path, name):
+    """Versions 0.1.0 and 0.2.0 wrote the folders and authors.csv. Their cleaning differs."""
+    chats, old = Path(__file__).parent / "format-1" / "chats.xml", Path(__file__).parent / name
+    erisk("pan", "identify", chats, "--models", old / "models", "--out", tmp_path / "found")
     assert review(tmp_path) == list(csv.DictReader((old / "authors.csv").read_text().splitlines()))
 
 
