@@ -1,10 +1,11 @@
-"""The text of a writing that is scored."""
+"""What a part reads of a writing: the subject's words, and the conversation around them."""
 
 import re
-from collections.abc import Iterable
-from typing import Literal
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal, NamedTuple
 
-from erisk_client.data.writing import Thread, Writing
+from erisk_client.data.writing import Comment, Thread, Writing
 
 Text = Literal["own", "parents", "replies", "thread", "context"]
 """Whose words a part reads. "context" is what `context = true` means: own words and parents."""
@@ -12,27 +13,142 @@ Text = Literal["own", "parents", "replies", "thread", "context"]
 MAX_TEXT = 100_000
 """Characters of one writing that are scored. Reddit allows 40,000; the rest is stored unread."""
 
-_LONGEST_MARK = 40
+MARKS_EXPLAINED = (
+    "Each post starts with a mark in square brackets: its number, who wrote it, and what it "
+    "answers. Only posts marked Subject, or not marked at all, are by the person to assess."
+)
+"""What to tell an LLM that is given marked passages."""
+
+_LONGEST_DELETION_MARK = 40
 _DELETION_MARK = re.compile(
     r"\\?\[ ?(?:deleted|removed)(?: by [a-z ]{1,20})? ?\\?\]"
     r"|deleted by user|removed by (?:moderator|reddit)",
     re.IGNORECASE,
 )
+# Only a speaker's mark has square brackets. A line break would not set it apart, since many
+# tokenizers drop those. Tokenizers also turn the wide and the upright forms into plain brackets.
+_OPENING_BRACKET = re.compile("[\\[\uff3b\ufe47]")
+_CLOSING_BRACKET = re.compile("[\\]\uff3d\ufe48]")
+_OPENING_POST = 0
+
+
+class Passage(NamedTuple):
+    """One post of a conversation."""
+
+    text: str
+    mark: str = ""
+    """Who speaks to whom, such as `[#2 Subject, to #1 Person 1]`. Plain text has none."""
+    distance: int = 0
+    """Replies between this post and the subject's nearest: 1 for a parent or a direct reply."""
+
+    @property
+    def own(self) -> bool:
+        return self.distance == 0
 
 
 def text_of(writing: Writing, text: Text = "own") -> str:
-    """What a part reads of a writing."""
-    pieces = [writing.title, writing.text]
+    """What a part reads of a writing, in at most `MAX_TEXT` characters. Only "thread" has marks."""
+    if text == "thread":
+        return transcript(writing, MAX_TEXT)
+    pieces = [writing.title, writing.text] if text in ("own", "context") else []
     if text == "context":
         # Context goes last, so that the limit never cuts the subject's own words for it.
         for thread in writing.threads:
             pieces += _context(writing.subject, thread)
+    elif text != "own":
+        for thread in writing.threads:
+            pieces += _Tree(writing.subject, thread).read(text).texts.values()
     return join_texts(pieces)[:MAX_TEXT]
 
 
 def transcript(writing: Writing, max_characters: int | None = None) -> str:
-    """The branches that the subject took part in, with each speaker marked."""
-    return text_of(writing, "thread")[:max_characters]
+    """The branches of a thread that the subject took part in, in order, with each speaker marked.
+
+    A branch is one of the subject's posts, all that led up to it, and all that came in reply.
+    Other speakers are numbered, and never named. Square brackets in a post become round ones, so
+    that no post can forge a mark. If the subject wrote nothing, the transcript is empty.
+
+    Args:
+        writing: A writing, with or without a thread.
+        max_characters: The most to return. Other people's text goes first, the farthest from
+            the subject before the nearest; then the marks; then the end of the subject's words.
+
+    Example:
+        >>> reply = Comment("c1", "bob", body="Are you ok?", parent="t1")
+        >>> thread = Thread("t1", "ann", body="Long week.", comments=(reply,))
+        >>> print(transcript(Writing("ann", "Long week.", thread=thread)))
+        [#1 Subject] Long week.
+        [#2 Person 1, to #1 Subject] Are you ok?
+    """
+    passages = passages_of(writing, "thread")
+    if max_characters is None:
+        return "\n".join(map(_marked, passages))
+    if max_characters < 0:
+        raise ValueError(f"max_characters must be 0 or more, not {max_characters}")
+    return "".join(fit([passages], max_characters))[:max_characters]
+
+
+def passages_of(writing: Writing, text: Text) -> list[Passage]:
+    """The posts that `text` names, in the thread's order, for a model that reads marks.
+
+    Under "own", and under "context" with no thread, there is one passage with no mark.
+    """
+    if text == "own" or (text == "context" and not writing.thread):
+        words = text_of(writing)
+        return [Passage(words)] if words else []
+    marks = _Marks(writing.subject)
+    passages = []
+    for thread in writing.threads:
+        passages += marks.passages(_Tree(writing.subject, thread), text)
+    if text in ("parents", "replies"):
+        return passages
+    if rest := _words_outside(passages, writing):
+        passages.append(Passage(rest, f"[#{len(passages) + 1} Subject]"))
+    # With none of the subject's words, a model would score the other people alone.
+    return passages if any(passage.own for passage in passages) else []
+
+
+def _characters(texts: list[str]) -> int:
+    return len("\n".join(texts))
+
+
+def fit(
+    writings: Sequence[Sequence[Passage]],
+    room: int,
+    length: Callable[[list[str]], int] = _characters,
+) -> list[str]:
+    """A text for each writing that has any, with as much of other people's words as fits.
+
+    Args:
+        writings: The passages of each writing, oldest first.
+        room: The most that `length` may give for the result.
+        length: Measures a list of texts as the model will get it, in any unit. It is called some
+            twenty times at most, on little more than the room holds and the subject's own words.
+
+    The subject's words are never cut here. If there is no room for them with their marks, they are
+    returned alone and unmarked, and the caller cuts them as it does under "own".
+    """
+    choice = _Choice(writings)
+
+    def fits(characters: int) -> bool:
+        return length(choice.texts(characters)) <= room
+
+    # The search is for the number of characters of other people's text to keep.
+    enough, too_many = 0, max(room, 1)
+    while length(texts := choice.texts(too_many)) <= room:
+        if too_many >= choice.characters_of_others:
+            return texts
+        enough, too_many = too_many, 2 * too_many
+    if not enough and not fits(0):
+        own = [[each.text for each in passages if each.own] for passages in writings]
+        return ["\n".join(posts) for posts in own if posts]
+    while too_many - enough > 1:
+        middle = (enough + too_many) // 2
+        if fits(middle):
+            enough = middle
+        else:
+            too_many = middle
+    return choice.texts(enough)
 
 
 def tidy_text(text: str) -> str:
@@ -48,11 +164,14 @@ def join_texts(texts: Iterable[str]) -> str:
 def is_deleted(text: str) -> bool:
     """Whether this is Reddit's mark in place of a text, such as `[deleted by user]`."""
     text = text.strip()
-    return len(text) <= _LONGEST_MARK and bool(_DELETION_MARK.fullmatch(text))
+    return len(text) <= _LONGEST_DELETION_MARK and bool(_DELETION_MARK.fullmatch(text))
 
 
 def _context(subject: str, thread: Thread) -> list[str]:
-    """The title, and each text by someone else that the subject replied to."""
+    """The title, and each text by someone else that the subject replied to.
+
+    Models that were trained with `context = true` depend on exactly these strings.
+    """
     others = {comment.id: comment.body for comment in thread.comments if comment.author != subject}
     title = []
     if thread.author != subject:
@@ -60,3 +179,158 @@ def _context(subject: str, thread: Thread) -> list[str]:
         title = [thread.title]
     parents = dict.fromkeys(c.parent for c in thread.comments if c.author == subject)
     return title + [others.get(parent, "") for parent in parents]
+
+
+class _Reading(NamedTuple):
+    """The posts of a thread that are read, each by its place."""
+
+    texts: dict[int, str]
+    distances: dict[int, int]
+
+
+class _Tree:
+    """What answers what in a thread. A post is known by its place, and the opening post is first.
+
+    A comment that names no parent answers the opening post. One whose parent is missing answers an
+    empty post by nobody, which answers the opening post.
+    """
+
+    def __init__(self, subject: str, thread: Thread) -> None:
+        self._title = thread.title
+        opening = Comment(thread.id, thread.author, body=join_texts([thread.title, thread.body]))
+        self.posts = [opening, *thread.comments]
+        self._own = [place for place, post in enumerate(self.posts) if post.author == subject]
+        places = {"": _OPENING_POST}
+        for place, post in enumerate(self.posts):
+            places.setdefault(post.id, place)
+        missing = len(self.posts)
+        self.posts.append(Comment())
+        self.parents = {missing: _OPENING_POST}
+        for place, comment in enumerate(thread.comments, start=1):
+            parent = places.get(comment.parent, missing)
+            self.parents[place] = missing if parent == place else parent
+
+    def read(self, text: Text) -> _Reading:
+        distances = self._distances(text)
+        texts = {place: tidy_text(self.posts[place].body) for place in distances}
+        is_a_guest = self._own and _OPENING_POST not in self._own
+        if text in ("parents", "context") and is_a_guest and _OPENING_POST not in distances:
+            # The title says what the thread is about, however far away it is.
+            texts[_OPENING_POST], distances[_OPENING_POST] = tidy_text(self._title), 2
+        return _Reading({place: texts[place] for place in sorted(texts) if texts[place]}, distances)
+
+    def _distances(self, text: Text) -> dict[int, int]:
+        if text == "thread":
+            return self._branches()
+        own = dict.fromkeys(self._own, 0)
+        if text == "replies":
+            near = [place for place, parent in self.parents.items() if parent in own]
+        else:
+            near = [self.parents[place] for place in own if place in self.parents]
+        others = {place: 1 for place in near if place not in own}
+        return others | own if text == "context" else others
+
+    def _branches(self) -> dict[int, int]:
+        replies = defaultdict(list)
+        for place, parent in self.parents.items():
+            replies[parent].append(place)
+        above = self._walk({place: [parent] for place, parent in self.parents.items()})
+        below = self._walk(replies)
+        for place, distance in above.items():
+            below[place] = min(distance, below.get(place, distance))
+        return below
+
+    def _walk(self, steps: dict[int, list[int]]) -> dict[int, int]:
+        """Breadth first from the subject's posts. No post is visited twice, so a loop ends."""
+        distances = dict.fromkeys(self._own, 0)
+        queue = list(self._own)
+        for place in queue:
+            for neighbour in steps.get(place, ()):
+                if neighbour not in distances:
+                    distances[neighbour] = distances[place] + 1
+                    queue.append(neighbour)
+        return distances
+
+
+class _Marks:
+    """Numbers the posts and the speakers of one writing, through all its threads."""
+
+    def __init__(self, subject: str) -> None:
+        self._speakers = {subject: "Subject"}
+        self._posts = 0
+
+    def passages(self, tree: _Tree, text: Text) -> list[Passage]:
+        texts, distances = tree.read(text)
+        names = {}
+        for place in texts:
+            self._posts += 1
+            names[place] = f"#{self._posts} {self._speaker(tree.posts[place])}"
+        passages = []
+        for place, words in texts.items():
+            mark = f"[{names[place]}]"
+            if (parent := tree.parents.get(place)) is not None:
+                answered = names.get(parent) or self._speaker(tree.posts[parent])
+                mark = f"[{names[place]}, to {answered}]"
+            passages.append(Passage(_unforgeable(words), mark, distances[place]))
+        return passages
+
+    def _speaker(self, post: Comment) -> str:
+        if post.author not in self._speakers:
+            if not tidy_text(post.author):
+                return "someone"
+            self._speakers[post.author] = f"Person {len(self._speakers)}"
+        return self._speakers[post.author]
+
+
+def _unforgeable(text: str) -> str:
+    """The text with no square brackets, no empty lines and one kind of line break."""
+    text = _CLOSING_BRACKET.sub(")", _OPENING_BRACKET.sub("(", text))
+    return "\n".join(filter(None, map(str.strip, text.splitlines())))
+
+
+def _words_outside(passages: list[Passage], writing: Writing) -> str:
+    """The subject's lines that are in none of the writing's threads."""
+    held = {line for passage in passages if passage.own for line in passage.text.split("\n")}
+    lines = _unforgeable(join_texts([writing.title, writing.text])).split("\n")
+    return "\n".join(line for line in lines if line not in held)
+
+
+def _marked(passage: Passage) -> str:
+    """A post's later lines are indented, so that only a mark starts a line."""
+    if not passage.mark:
+        return passage.text
+    return passage.mark + " " + passage.text.replace("\n", "\n  ")
+
+
+class _Choice:
+    """Which passages are kept, for a given number of characters of other people's text."""
+
+    def __init__(self, writings: Sequence[Sequence[Passage]]) -> None:
+        self._own: dict[tuple[int, int], str] = {}
+        others = []
+        for number, passages in enumerate(writings):
+            for place, passage in enumerate(passages):
+                line = _marked(passage)
+                if passage.own:
+                    self._own[number, place] = line
+                else:
+                    # The nearest first, then the newest. Then the shortest, so that one long post
+                    # does not silence all the others.
+                    rank = (passage.distance, -number, len(line))
+                    others.append((rank, (number, place), line, len(passage.mark)))
+        self._others = [other[1:] for other in sorted(others)]
+        self.characters_of_others = sum(len(line) for _, line, _ in self._others)
+
+    def texts(self, characters: int) -> list[str]:
+        kept = dict(self._own)
+        for key, line, mark_length in self._others:
+            if len(line) > characters:
+                if characters > mark_length + len(" …"):
+                    kept[key] = line[: characters - 1].rstrip() + "…"
+                break
+            kept[key] = line
+            characters -= len(line)
+        lines = defaultdict(list)
+        for (number, _), line in sorted(kept.items()):
+            lines[number].append(line)
+        return ["\n".join(each) for each in lines.values()]
