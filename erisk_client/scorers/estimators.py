@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from scipy.sparse import csr_matrix, issparse
+from scipy.sparse import csr_matrix
 from threadpoolctl import threadpool_limits
 
 from erisk_client.model.arrays import Bools, Floats, Ints, Sparse
-from erisk_client.scorers import dual
 
 Name = Literal["logistic", "svm", "mlp", "tree", "forest", "knn"]
 
@@ -23,7 +22,6 @@ _ESTIMATORS: dict[Name, tuple[str, str, dict[str, Any]]] = {
     "knn": ("neighbors", "KNeighborsClassifier", {"algorithm": "brute"}),
 }
 
-_DUAL_PARAMS = {"solver", "dual", "C", "class_weight", "tol", "max_iter"}
 _LARGEST_KERNEL = 10_000  # Rows. Their kernel takes 800 MB.
 
 # Beyond scikit-learn's estimators, which skops trusts, what ours are made of.
@@ -65,19 +63,16 @@ def fit_estimator(
     weights = 1 / np.bincount(subjects)[subjects]
     if has_fit_parameter(estimator, "sample_weight") and (weights < 1).any():
         options["sample_weight"] = weights
+        if name == "logistic" and estimator.class_weight == "balanced":
+            # By the rows' weights, which scikit-learn heeds only from 1.7 on.
+            totals = np.bincount(labels, weights)
+            estimator.set_params(class_weight=dict(enumerate(totals.mean() / totals)))
     if not hasattr(estimator, "predict_proba"):
         estimator = _calibrated(estimator, labels, subjects)
     with (
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
         threadpool_limits(1, "blas"),  # Or the last bits would depend on the cores at hand.
     ):
-        if (
-            name == "logistic"
-            and params.get("dual")
-            and params.keys() <= _DUAL_PARAMS
-            and issparse(rows)
-        ):
-            return _fit_dual(estimator, csr_matrix(rows), labels, weights)
         return estimator.fit(rows, labels, **options)
 
 
@@ -109,28 +104,11 @@ def gamma_of(params: dict[str, Any], rows: Sparse) -> float | None:
     return float(1 / (rows.shape[1] * variance)) if variance else 1.0
 
 
-def _fit_dual(estimator: Any, rows: Sparse, labels: Bools, weights: Floats) -> Any:
-    from sklearn.utils.class_weight import compute_class_weight
-
-    # On a row of each class, scikit-learn checks the settings and makes the estimator ready.
-    classes, firsts = np.unique(labels, return_index=True)
-    estimator.fit(rows[firsts], classes)
-    if estimator.class_weight == "balanced":
-        # By the rows' weights, which scikit-learn heeds only from 1.7 on.
-        totals = np.bincount(labels, weights)
-        by_class = totals.mean() / totals
-    else:
-        by_class = compute_class_weight(estimator.class_weight, classes=classes, y=labels)
-    costs = estimator.C * weights * by_class[labels.astype(int)]
-    estimator.coef_[0], estimator.intercept_[0] = dual.solve(
-        rows, labels, costs, estimator.tol, estimator.max_iter
-    )
-    return estimator
-
-
 def _configured(name: Name, params: dict[str, Any], examples: int) -> Any:
     module, kind, defaults = _ESTIMATORS[name]
     estimator = getattr(import_module(f"sklearn.{module}"), kind)(**defaults)
+    if name == "logistic":
+        params = _with_penalty_for(estimator, params)
     if unknown := params.keys() - estimator.get_params():
         raise ValueError(f"params: scikit-learn's {kind} has no {min(unknown)!r}")
     estimator.set_params(**params)
@@ -146,6 +124,20 @@ def _configured(name: Name, params: dict[str, Any], examples: int) -> Any:
             raise ValueError(f"params: n_neighbors is more than the {examples} examples")
         estimator.set_params(n_neighbors=examples)
     return estimator
+
+
+def _with_penalty_for(regression: Any, params: dict[str, Any]) -> dict[str, Any]:
+    """scikit-learn 1.10 replaces `C` with `alpha`, which is 1 / C. A line-up may give either."""
+    ours, other = ("alpha", "C") if "alpha" in regression.get_params() else ("C", "alpha")
+    if other not in params:
+        return params
+    if ours in params:
+        raise ValueError("params: give C or alpha, not both")
+    params = dict(params)
+    given = params.pop(other)
+    if not isinstance(given, int | float) or given <= 0:
+        raise ValueError(f"params: {other} must be a number above 0, not {given!r:.40}")
+    return params | {ours: 1 / given}
 
 
 def _calibrated(estimator: Any, labels: Bools, subjects: Ints) -> Any:

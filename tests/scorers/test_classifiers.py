@@ -125,19 +125,27 @@ def test_an_svm_with_or_without_a_precomputed_kernel(params, largest_kernel, mon
     assert_streams_as(lineup, make_pipeline(vectorizer, theirs).fit(joined(TRAIN), labels))
 
 
-@pytest.mark.parametrize("c", [0.01, 10, 1000])
-@pytest.mark.parametrize("class_weight", [None, "balanced", {0: 1, 1: 5}])
-def test_dual_coordinate_descent_finds_liblinears_weights(c, class_weight):
-    if class_weight == "balanced":
-        pytest.importorskip("sklearn", "1.7")  # Older ones balance by rows, not by their weights.
-    params = {"C": c, "class_weight": class_weight, "solver": "liblinear", "tol": 1e-9}
-    rows = TfidfVectorizer().fit_transform([*joined(TRAIN), *joined(TRAIN, 2)[:30], ""])
-    subjects = np.array([*range(40), *range(30), 0])
-    labels = labels_of(TRAIN)[subjects]
-    ours = estimators.fit_estimator("logistic", params | {"dual": True}, rows, labels, subjects)
-    theirs = LogisticRegression(**params).fit(rows, labels, 1 / np.bincount(subjects)[subjects])
+@pytest.mark.parametrize("penalty", [{"C": 10}, {"alpha": 0.1}])
+@pytest.mark.filterwarnings("error")
+def test_a_subject_weighs_the_same_however_many_rows_it_has(penalty):
+    rows, labels = TfidfVectorizer().fit_transform(joined(TRAIN)), labels_of(TRAIN)
+    subjects = np.array([*range(40), *np.flatnonzero(labels), 0, 0])
+    params = {"class_weight": "balanced", "tol": 1e-10}
+    ours = estimators.fit_estimator(
+        "logistic", params | penalty, rows[subjects], labels[subjects], subjects
+    )
+    # Weighing every row ten times is C = 10, under any version's name for it.
+    theirs = LogisticRegression(**params).fit(rows, labels, np.full(40, 10.0))
     np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-5)
-    np.testing.assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_liblinear_is_scikit_learns():
+    rows, labels = TfidfVectorizer().fit_transform(joined(TRAIN)), labels_of(TRAIN)
+    params = {"C": 8, "solver": "liblinear", "dual": True}
+    ours = estimators.fit_estimator("logistic", params, rows, labels, np.arange(40))
+    theirs = LogisticRegression(**params, random_state=0).fit(rows, labels)
+    assert np.array_equal(ours.coef_, theirs.coef_)
 
 
 def test_lsa():
