@@ -104,6 +104,14 @@ def test_no_character_that_a_tokenizer_makes_a_bracket_of_is_left_in_a_post():
     assert set(transcript(Writing("ann", brackets)).removeprefix("[#1 Subject] ")) == {"(", ")"}
 
 
+def test_posts_come_back_from_the_nearest_to_the_farthest_as_the_room_grows():
+    order = []
+    for limit in range(len(transcript(ANN)) + 1):
+        shown = re.findall(r"\[#(\d)[^]]*\]", transcript(ANN, limit))
+        order += [number for number in shown if number not in order]
+    assert order == ["3", "2", "4", "1", "5"]
+
+
 def test_a_long_post_is_cut_for_the_subjects_answer_and_for_short_replies():
     comments = (said("a", "ann", "I am glad.", "t"), said("b", "cyd", "Good!", "a"))
     writing = from_thread("ann", Thread("t", "bob", body="word " * MAX_TEXT, comments=comments))
