@@ -1,6 +1,5 @@
 """Commands that inspect and build corpora."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -99,12 +98,11 @@ def convert(
     force: Force = False,
 ) -> None:
     """Save corpora as one file, with its labels beside it."""
-    from erisk_client.corpus.read import read_corpus
-    from erisk_client.corpus.write import check_free
+    from erisk_client.corpus.write import convert
 
-    check_free(out, force)
-    corpus = read_corpus(corpora, labels or (), by=by, day_first=day_first, quoted=quoted)
-    _save({out: corpus}, force)
+    _show(
+        out, convert(corpora, labels or (), out, force, by=by, day_first=day_first, quoted=quoted)
+    )
 
 
 @app.command()
@@ -127,17 +125,11 @@ def split(
     force: Force = False,
 ) -> None:
     """Divide by subject into training and test corpora, keeping the share of positives."""
-    from erisk_client.corpus.read import read_corpus
-    from erisk_client.corpus.split import split_corpus
-    from erisk_client.corpus.write import check_free
+    from erisk_client.corpus.write import split
 
-    paths = [out / "train.jsonl.gz", out / "test.jsonl.gz"]
-    for path in paths:
-        check_free(path, force)
-    corpus = read_corpus(
-        corpora, labels or (), labelled=True, by=by, day_first=day_first, quoted=quoted
-    )
-    _save(dict(zip(paths, split_corpus(corpus, test_share, seed), strict=True)), force)
+    choices = {"by": by, "day_first": day_first, "quoted": quoted}
+    for path, half in split(corpora, labels or (), out, test_share, seed, force, **choices).items():
+        _show(path, half)
 
 
 @app.command("labels")
@@ -212,16 +204,11 @@ def reddit(
     Names become pseudonyms, salted with ERISK_REDDIT_SALT or else at random. Consent, ethics
     approval and Reddit's terms are yours to settle.
     """
-    from erisk_client.corpus.reddit.recipe import Recipe, build_corpus, subreddit_name
-    from erisk_client.corpus.write import check_free, labels_path
-    from erisk_client.files import check_output
+    from erisk_client.corpus.reddit import Dumps, Recipe, save_corpus, subreddit_name
+    from erisk_client.corpus.reddit_api import crawl_corpus
 
     if api == bool(dump):
         raise InputError("give either --dump or --api")
-    if bool(api_url) != bool(auth_url):
-        raise InputError("give --api-url and --auth-url together")
-    check_free(out, force)
-    check_output(labels_path(out), force)
     recipe = Recipe(
         subreddit_name(subreddit),
         tuple(subreddit_name(name) for name in general.split(",")),
@@ -231,31 +218,19 @@ def reddit(
         min_words,
         keep_main,
     )
-    salt = os.environ.get("ERISK_REDDIT_SALT", "")
     if dump:
-        from erisk_client.corpus.reddit.dumps import Dumps
-
-        _save({out: build_corpus(Dumps(dump, skip_broken), recipe, salt)}, force)
+        corpus = save_corpus(Dumps(dump, skip_broken), recipe, out, force)
     else:
-        from erisk_client.corpus.reddit.crawl import crawling
-        from erisk_client.corpus.reddit.session import API_URL, AUTH_URL, Credentials, Session
-
-        credentials = Credentials.from_environment(os.environ)
-        session = Session(credentials, api_url or API_URL, auth_url or AUTH_URL)
-        pages = out.with_name(f"{out.name}.crawl")
-        with crawling(session, pages) as crawl:
-            _save({out: build_corpus(crawl, recipe, salt)}, force)
-        pages.unlink()
+        corpus = crawl_corpus(recipe, out, force, api_url, auth_url)
+    _show(out, corpus)
     note(f"To divide it in halves: erisk corpus split {out} --out DIR")
 
 
-def _save(corpora: "dict[Path, Corpus]", force: bool) -> None:
-    from erisk_client.corpus.write import labels_path, save
+def _show(path: Path, corpus: "Corpus") -> None:
+    from erisk_client.corpus.write import labels_path
 
-    save(corpora, force)
-    for path, corpus in corpora.items():
-        writings = sum(map(len, corpus.histories.values()))
-        line = f"{path}: {len(corpus.histories):,} subjects, {writings:,} writings"
-        if corpus.labels:
-            line += f"; {sum(corpus.labels.values()):,} positive, in {labels_path(path)}"
-        print(printable(line))
+    writings = sum(map(len, corpus.histories.values()))
+    line = f"{path}: {len(corpus.histories):,} subjects, {writings:,} writings"
+    if corpus.labels:
+        line += f"; {sum(corpus.labels.values()):,} positive, in {labels_path(path)}"
+    print(printable(line))

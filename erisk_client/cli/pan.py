@@ -1,15 +1,13 @@
 """Commands for PAN-2012: finding offending authors and their lines in chat logs."""
 
 import json
-import math
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
 from erisk_client.cli.corpus import DayFirst, Force, Json, Quoted
-from erisk_client.errors import InputError
 from erisk_client.terminal import note
 
 app = typer.Typer(
@@ -42,18 +40,9 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train the two stages, and tune their threshold for F0.5."""
-    from erisk_client.formats.labels import read_offenders
-    from erisk_client.lineup.folder import check_target
-    from erisk_client.pan.collection import Collection
-    from erisk_client.pan.training import train_detector
+    from erisk_client.pan.training import train
 
-    if offender_share is not None and not 0 < offender_share <= 1:
-        raise InputError("--offender-share must be above 0 and at most 1, such as 0.04 for 4%")
-    check_target(out, force)
-    collection = Collection.read(corpus)
-    offenders = read_offenders(labels, collection.authors())
-    detector, summary = train_detector(collection, offenders, min_messages, offender_share)
-    detector.save(out, force)
+    summary = train(corpus, labels, out, min_messages, offender_share, force)
     _show(asdict(summary), as_json)
     note(f"The models are in {out}")
 
@@ -81,24 +70,13 @@ def identify(
     as_json: Json = False,
 ) -> None:
     """Flag authors and their lines, as leads for a person to review."""
-    import msgspec
+    from erisk_client.pan.identify import REVIEW, identify
 
-    from erisk_client.pan import identify as finding
-    from erisk_client.pan.collection import Collection
-    from erisk_client.pan.detector import Detector
-
-    if threshold is not None and math.isnan(threshold):
-        raise InputError("--threshold must be a number from 0 to 1")
-    finding.check_folder(out, force)
-    detector = Detector.load(models)
-    if threshold is not None:
-        settings = msgspec.structs.replace(detector.settings, threshold=threshold)
-        detector = replace(detector, settings=settings)
-    findings = finding.identify(Collection.read(corpus), detector, out, review, lines == "all")
+    findings = identify(corpus, models, out, threshold, review, lines == "all", force)
     _show(asdict(findings), as_json)
     if not findings.authors_scored:
         note("Nobody was scored, as the pre-filter dropped every conversation")
-    note(f"Start with {out / finding.REVIEW}. It holds leads for a person to review, not evidence.")
+    note(f"Start with {out / REVIEW}. It holds leads for a person to review, not evidence.")
 
 
 @app.command()

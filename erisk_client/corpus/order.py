@@ -5,9 +5,8 @@ from pathlib import Path
 
 from erisk_client.data.writing import Writing
 from erisk_client.errors import InputError
-from erisk_client.formats.choices import AmbiguityError
 from erisk_client.formats.dates import has_day, order_by_date, seconds_of
-from erisk_client.formats.opening import located
+from erisk_client.formats.opening import AmbiguityError, located
 
 
 def order_of_rows(

@@ -5,16 +5,22 @@ from functools import cache
 from os import PathLike
 from pathlib import Path
 
-from erisk_client.corpus.labelling import Labelling, Names, label_subjects, name_subjects
-from erisk_client.corpus.readers.chats import is_pan, read_chats
-from erisk_client.corpus.readers.rows import corpus_header
-from erisk_client.corpus.release import ReleasePart, absolute, read_parts
+from erisk_client.corpus.lab_files import is_pan, read_chats
+from erisk_client.corpus.release import (
+    Labelling,
+    Names,
+    ReleasePart,
+    absolute,
+    label_subjects,
+    name_subjects,
+    read_parts,
+)
+from erisk_client.corpus.rows import corpus_header
 from erisk_client.data.corpus import Corpus, PackedHistory, renamed
 from erisk_client.data.writing import Writing
 from erisk_client.errors import InputError
-from erisk_client.formats.choices import CHAT_SUBJECTS, AmbiguityError, Choices
 from erisk_client.formats.labels import read_label_lines
-from erisk_client.formats.opening import kind_of
+from erisk_client.formats.opening import CHAT_SUBJECTS, AmbiguityError, Choices, kind_of
 from erisk_client.formats.threads import merged
 from erisk_client.terminal import note
 

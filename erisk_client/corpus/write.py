@@ -1,12 +1,15 @@
-"""Saving a corpus and its labels. A file appears whole or not at all."""
+"""Saving a corpus, whole or split, with its labels. A file appears whole or not at all."""
 
 import gzip
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from erisk_client.corpus.order import needs_numbers
+from erisk_client.corpus.read import Paths, read_corpus
 from erisk_client.data.corpus import Corpus, dates_of, has_threads, without_threads
 from erisk_client.data.writing import Writing
 from erisk_client.errors import InputError
@@ -18,6 +21,50 @@ from erisk_client.terminal import note, progress
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _COLUMNS = ("subject", "date", "title", "text")
+
+
+def convert(paths: Paths, labels: Paths, out: Path, force: bool, **choices: Any) -> Corpus:
+    """Save corpora as one file. `choices` are options of `read_corpus`."""
+    check_free(out, force)
+    corpus = read_corpus(paths, labels, **choices)
+    save({out: corpus}, force)
+    return corpus
+
+
+def split(
+    paths: Paths,
+    labels: Paths,
+    out: Path,
+    test_share: float,
+    seed: int,
+    force: bool,
+    **choices: Any,
+) -> dict[Path, Corpus]:
+    """Save corpora as a training file and a test file, in the folder `out`."""
+    files = [out / "train.jsonl.gz", out / "test.jsonl.gz"]
+    for file in files:
+        check_free(file, force)
+    corpus = read_corpus(paths, labels, labelled=True, **choices)
+    halves = dict(zip(files, split_corpus(corpus, test_share, seed), strict=True))
+    save(halves, force)
+    return halves
+
+
+def split_corpus(corpus: Corpus, test_share: float = 0.5, seed: int = 0) -> tuple[Corpus, Corpus]:
+    """The training and test corpora. They depend only on the names, the labels and the seed."""
+    if not 0 < test_share < 1:
+        raise InputError(f"the test share must lie between 0 and 1, not {test_share}")
+    test: set[str] = set()
+    for label in (0, 1):
+        members = [subject for subject in corpus.histories if corpus.labels[subject] == label]
+        if len(members) < 2:
+            raise InputError(
+                f"a split needs at least 2 subjects labelled {label}, not {len(members)}"
+            )
+        members.sort(key=lambda subject: sha256(f"{seed} {subject}".encode()).digest())
+        wanted = max(round(len(members) * test_share), 1)
+        test.update(members[: min(wanted, len(members) - 1)])  # Each side gets at least one.
+    return corpus.subset(s for s in corpus.subjects if s not in test), corpus.subset(sorted(test))
 
 
 def write_corpus(corpus: Corpus, path: Path) -> None:

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from erisk_client.data.writing import Writing
-from erisk_client.formats.choices import AmbiguityError
+from erisk_client.formats.opening import AmbiguityError
 
 DAY = 86_400
 

@@ -37,7 +37,7 @@ def parse_json(data: bytes | str) -> Any:
     except (ValueError, RecursionError):
         pass
     text = data if isinstance(data, str) else data.decode("utf-8", "replace")
-    text = _ESCAPE.sub(_mended, text.removeprefix("\ufeff").rstrip())
+    text = _ESCAPE.sub(_fixed, text.removeprefix("\ufeff").rstrip())
     try:
         return json.loads(text, strict=False, parse_int=_integer, parse_constant=lambda _: None)
     except RecursionError:
@@ -111,7 +111,7 @@ def _most_values(data: bytes | str) -> int:
     return data.count(b",") + data.count(b"[") + data.count(b"{")
 
 
-def _mended(escape: re.Match[str]) -> str:
+def _fixed(escape: re.Match[str]) -> str:
     if escape["half"]:
         return r"\ufffd"
     return r"\\" if escape[0] == "\\" else escape[0]

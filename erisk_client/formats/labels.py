@@ -7,10 +7,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from erisk_client.errors import InputError
-from erisk_client.formats.columns import LABEL, PERSON, Columns, Names, parse_number
 from erisk_client.formats.csv_writing import csv_field, unguard
 from erisk_client.formats.opening import OtherContentError, read_lines
-from erisk_client.formats.tables import HEADER_WITHIN, SEPARATORS, cells_of, without_total
+from erisk_client.formats.tables import (
+    HEADER_WITHIN,
+    LABEL,
+    PERSON,
+    SEPARATORS,
+    Columns,
+    Names,
+    cells_of,
+    parse_number,
+    without_total,
+)
 from erisk_client.terminal import note
 
 _LABEL_WORDS = {

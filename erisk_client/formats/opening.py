@@ -1,4 +1,4 @@
-"""Opening a file, gzipped or not, within limits."""
+"""Opening a file, gzipped or not, within limits; and the options that settle how to read it."""
 
 import gzip
 import zlib
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedIOBase
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from erisk_client.errors import InputError
 
@@ -18,6 +18,23 @@ MAX_EXPANSION = 500
 
 _BLOCK = 1 << 16
 _ALWAYS_UNPACKED = 20_000_000
+
+CHAT_SUBJECTS = ("author", "conversation")
+"""What a subject can be in PAN XML."""
+
+
+class Choices(NamedTuple):
+    """None leaves the choice to the file."""
+
+    by: str | None = None
+    """The column that holds the subject, or one of `CHAT_SUBJECTS`."""
+    day_first: bool | None = None
+    quoted: bool | None = None
+    """Whether a table's quotes enclose cells, or are part of the text."""
+
+
+class AmbiguityError(InputError):
+    """The message names both readings, and the option that chooses between them."""
 
 
 class OtherContentError(InputError):

@@ -1,6 +1,7 @@
 """Applying a detector to a collection, and writing what it finds."""
 
 import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,13 +12,10 @@ import numpy as np
 from erisk_client.errors import InputError
 from erisk_client.files import check_output, save
 from erisk_client.formats.csv_writing import csv_lines, guard
-from erisk_client.formats.pan_xml import Conversation, conversations_xml
+from erisk_client.formats.xml import Conversation, conversations_xml
 from erisk_client.model.arrays import Floats
-from erisk_client.pan.collection import Collection
-from erisk_client.pan.detector import Detector, Ranking
-from erisk_client.pan.parties import Parties
-from erisk_client.pan.prefilter import reason_to_drop
-from erisk_client.pan.stages import Rows
+from erisk_client.pan.detector import Detector, Ranking, Rows
+from erisk_client.pan.parties import Collection, Parties, reason_to_drop
 from erisk_client.terminal import printable, progress
 
 AUTHORS, LINES, REVIEW = "problem1.txt", "problem2.xml", "authors.csv"
@@ -45,13 +43,6 @@ class Findings:
     lines_flagged: int
 
 
-def check_folder(out: Path, force: bool) -> None:
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out}: exists and is not a folder; choose another --out")
-    for name in (AUTHORS, LINES, REVIEW):
-        check_output(out / name, force)
-
-
 def rank_authors(collection: Collection, detector: Detector) -> tuple[Ranking, Counter[str]]:
     """Everyone with a conversation that passes the pre-filter, and why the others did not."""
     stages, settings = detector.stages, detector.settings
@@ -69,11 +60,25 @@ def rank_authors(collection: Collection, detector: Detector) -> tuple[Ranking, C
 
 
 def identify(
-    collection: Collection, detector: Detector, out: Path, review: int, all_lines: bool
+    corpus: Path,
+    models: Path,
+    out: Path,
+    threshold: float | None,
+    review: int,
+    all_lines: bool,
+    force: bool,
 ) -> Findings:
     """Write both runs and the ranked list, which quotes the flagged and the next `review`."""
+    if threshold is not None and math.isnan(threshold):
+        raise InputError("--threshold must be a number from 0 to 1")
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out}: exists and is not a folder; choose another --out")
+    for name in (AUTHORS, LINES, REVIEW):
+        check_output(out / name, force)
+    detector = Detector.load(models)
+    collection = Collection.read(corpus)
     ranking, dropped = rank_authors(collection, detector)
-    flagged = ranking.above(detector.settings.threshold)
+    flagged = ranking.above(detector.settings.threshold if threshold is None else threshold)
     lines = _Lines(detector, set(flagged), set(ranking.authors[: len(flagged) + review]), all_lines)
     out.mkdir(0o700, parents=True, exist_ok=True)
     save(out / LINES, map(str.encode, conversations_xml(lines.flag(collection))))

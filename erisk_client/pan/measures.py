@@ -7,7 +7,7 @@ from typing import TypeVar
 from erisk_client.errors import InputError
 from erisk_client.formats.labels import read_ids, read_line_numbers
 from erisk_client.formats.opening import check_rereadable, read_lines
-from erisk_client.formats.pan_xml import read_conversations
+from erisk_client.formats.xml import read_conversations
 
 T = TypeVar("T")
 

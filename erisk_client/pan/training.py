@@ -1,28 +1,39 @@
 """From conversations and a list of offenders to a detector."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
+from scipy.sparse import csr_matrix
+from scipy.sparse.csgraph import connected_components
 from threadpoolctl import threadpool_limits
 
 from erisk_client.errors import InputError
-from erisk_client.formats.pan_xml import Conversation
-from erisk_client.model.arrays import Bools, Floats
-from erisk_client.pan.detector import Calibration, Detector, DetectorSettings, Ranking
-from erisk_client.pan.folds import author_folds
-from erisk_client.pan.harmless import without_offenders
+from erisk_client.formats.labels import read_offenders
+from erisk_client.formats.xml import Conversation, Message
+from erisk_client.lineup.folder import check_target
+from erisk_client.model.arrays import Bools, Floats, Ints
+from erisk_client.pan.detector import (
+    CONVERSATION,
+    ROLE,
+    Calibration,
+    Detector,
+    DetectorSettings,
+    Ranking,
+    Stages,
+)
 from erisk_client.pan.measures import BETAS, measures
-from erisk_client.pan.parties import Parties
-from erisk_client.pan.prefilter import MIN_MESSAGES, reason_to_drop
-from erisk_client.pan.stages import CONVERSATION, ROLE, Stages
+from erisk_client.pan.parties import MIN_MESSAGES, Collection, Parties, reason_to_drop
 from erisk_client.scorers.estimators import fit_estimator
 from erisk_client.terminal import note, progress
 
 _MORE_LIKELY_THAN_NOT = 0.5
 _RARE = 0.1
+
+FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -40,6 +51,20 @@ class Summary:
     threshold: float
     out_of_fold: dict[str, float] | None
     """Problem 1's measures at that share and threshold. A lost offender counts as missed."""
+
+
+def train(
+    corpus: Path, labels: Path, out: Path, min_messages: int, share: float | None, force: bool
+) -> Summary:
+    """Train on PAN XML and a list of offenders, and write the model folder."""
+    if share is not None and not 0 < share <= 1:
+        raise InputError("--offender-share must be above 0 and at most 1, such as 0.04 for 4%")
+    check_target(out, force)
+    collection = Collection.read(corpus)
+    offenders = read_offenders(labels, collection.authors())
+    detector, summary = train_detector(collection, offenders, min_messages, share)
+    detector.save(out, force)
+    return summary
 
 
 def train_detector(
@@ -188,3 +213,86 @@ def _calibration(evidence: Floats, labels: Bools) -> Calibration:
     fitted = fit_estimator("logistic", {"C": 10.0}, evidence[:, None], labels, each)
     slope, bias = float(fitted.coef_[0, 0]), float(fitted.intercept_[0])
     return Calibration(slope, bias) if slope > 0 else Calibration()
+
+
+def author_folds(parties: Parties, offends: Bools) -> list[tuple[Bools, Bools]]:
+    """(training, held out) conversations; none at all if the offenders cannot be parted.
+
+    Conversations that are linked by any chain of authors stay together. Where one chain holds
+    most of the offenders' conversations, only offenders link, and whatever else shares an author
+    with the held-out side is left out of training.
+    """
+    numbers: dict[str, int] = {}
+    author = np.array([numbers.setdefault(name, len(numbers)) for name in parties.authors])
+    suspicious = parties.conversations_with(offends)
+    chains = _groups(parties, author, np.ones(len(author), bool))
+    by_offender = _groups(parties, author, offends)
+    one_chain_holds_most = np.bincount(chains[suspicious]).max() > suspicious.sum() / 2
+    for groups in (by_offender, chains) if one_chain_holds_most else (chains, by_offender):
+        fold = _folds_of(groups, suspicious)
+        folds = []
+        for number in np.unique(fold):
+            held = fold == number
+            shared = np.isin(author, author[held[parties.conversation]])
+            training = ~parties.conversations_with(shared)
+            folds.append((training, held))
+        if all(suspicious[training].any() for training, _ in folds):
+            return folds
+    return []
+
+
+def _groups(parties: Parties, author: Ints, links: Bools) -> Ints:
+    """For each conversation, its component in the graph of conversations and authors."""
+    count = len(parties.sizes)
+    size = count + author.max() + 1
+    edges = parties.conversation[links], count + author[links]
+    graph = csr_matrix((np.ones(links.sum()), edges), (size, size))
+    return np.asarray(connected_components(graph, directed=False)[1][:count])
+
+
+def _folds_of(groups: Ints, suspicious: Bools) -> Ints:
+    """Groups are dealt like cards, those with offenders first, so that each fold has some."""
+    offending = np.bincount(groups, suspicious)
+    order = np.lexsort((-np.bincount(groups), -offending))
+    folds = min(FOLDS, int(np.count_nonzero(offending)))
+    fold_of_group = np.empty(len(order), int)
+    fold_of_group[order] = np.arange(len(order)) % folds
+    return fold_of_group[groups]
+
+
+def without_offenders(
+    conversations: Sequence[Conversation], offenders: set[str]
+) -> list[Conversation]:
+    """Conversations are taken in pairs, and each one's offender gives way to the other's partner.
+
+    Only pairs are linked, so that folds can still keep every author on one side.
+    """
+    usable = [each for each in conversations if not offenders.issuperset(each.authors)]
+    # Neighbours in a file often have the same people, so the pairs come from its two halves.
+    half = len(usable) // 2
+    made = []
+    for one, other in zip(usable[:half], usable[half:], strict=False):
+        made.append(_with_stand_in(one, _partners_messages(other, offenders), offenders))
+        made.append(_with_stand_in(other, _partners_messages(one, offenders), offenders))
+    return [each for each in made if len(each.authors) > 1]
+
+
+def _partners_messages(conversation: Conversation, offenders: set[str]) -> list[Message]:
+    """Those of whoever wrote most, offenders aside."""
+    counts = Counter(m.author for m in conversation.messages if m.author not in offenders)
+    ((partner, _),) = counts.most_common(1)
+    return [message for message in conversation.messages if message.author == partner]
+
+
+def _with_stand_in(
+    conversation: Conversation, stand_ins: list[Message], offenders: set[str]
+) -> Conversation:
+    """The turns and times stay, so that they do not give the conversation away as made up."""
+    unused = iter(stand_ins)
+    messages = []
+    for message in conversation.messages:
+        if message.author not in offenders:
+            messages.append(message)
+        elif stand_in := next(unused, None):
+            messages.append(replace(message, author=stand_in.author, text=stand_in.text))
+    return Conversation(conversation.id, tuple(messages))

@@ -10,8 +10,7 @@ from typer.testing import CliRunner
 
 from erisk_client.cli.corpus import app
 from erisk_client.corpus.read import read_corpus, read_labels
-from erisk_client.corpus.split import split_corpus
-from erisk_client.corpus.write import write_corpus, write_labels
+from erisk_client.corpus.write import split_corpus, write_corpus, write_labels
 from erisk_client.data.corpus import Corpus
 from erisk_client.data.writing import Writing
 from erisk_client.errors import InputError

@@ -1,6 +1,7 @@
 import gzip
 import hmac
 import json
+from contextlib import closing
 from itertools import count
 from xml.sax.saxutils import escape
 
@@ -8,12 +9,11 @@ import pytest
 import zstandard
 from typer.testing import CliRunner
 
+from erisk_client.cache import Cache
 from erisk_client.cli.corpus import app
 from erisk_client.corpus.read import read_corpus
-from erisk_client.corpus.reddit.crawl import crawling
-from erisk_client.corpus.reddit.dumps import Dumps
-from erisk_client.corpus.reddit.recipe import Recipe, build_corpus
-from erisk_client.corpus.reddit.session import Credentials, Session
+from erisk_client.corpus.reddit import Dumps, Recipe, build_corpus
+from erisk_client.corpus.reddit_api import Crawl, Credentials, Session
 from erisk_client.errors import InputError, NeedsPersonError, TryAgainError
 from tests.corpus.reddit_stand_in import AGENT, CLIENT_ID, SECRET, StandIn
 
@@ -114,6 +114,8 @@ def dumps(tmp_path):
 @pytest.fixture
 def reddit(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("ERISK_RETRY_WAIT", "1")
+    monkeypatch.setenv("ERISK_PATIENCE", "100")
     with StandIn(POSTS) as server:
         server.suspended = {"banned"}
         yield server
@@ -142,8 +144,8 @@ def session(server):
 
 
 def crawl(server, folder, recipe=RECIPE):
-    with crawling(session(server), folder / "pages") as source:
-        return build_corpus(source, recipe, "pepper")
+    with closing(session(server)) as opened:
+        return build_corpus(Crawl(opened, Cache(folder / "pages")), recipe, "pepper")
 
 
 def test_dumps_and_the_api_give_the_corpus_of_the_recipe(tmp_path, dumps, reddit):

@@ -27,7 +27,7 @@ def test_one_odd_text_spoils_no_other(written, text):
 
 
 @given(st.text())
-def test_mending_leaves_sound_json_alone(text):
+def test_fixing_leaves_sound_json_alone(text):
     for spelt in (json.dumps(text), json.dumps(text, ensure_ascii=False)):
         assert parse_json(f"[NaN, {spelt}]".encode()) == [None, text]
 

@@ -10,11 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from erisk_client.formats.pan_xml import read_conversations
-from erisk_client.pan.build import Rules, cut
-from erisk_client.pan.logs import ChatLog
-from erisk_client.pan.pseudonyms import Pseudonyms
-from erisk_client.pan.text_logs import LoggedMessage
+from erisk_client.formats.xml import read_conversations
+from erisk_client.pan.build import Pseudonyms, Rules, cut
+from erisk_client.pan.logs import ChatLog, LoggedMessage
 
 START = datetime(2024, 1, 13, 23, 40)
 SAID = [

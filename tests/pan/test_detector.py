@@ -14,15 +14,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import fbeta_score
 
-from erisk_client.formats.pan_xml import Conversation, Message, read_conversations
-from erisk_client.pan import collection
-from erisk_client.pan.behaviour import MEASURES
+from erisk_client.formats.xml import Conversation, Message, read_conversations
 from erisk_client.pan.detector import DetectorSettings
-from erisk_client.pan.folds import author_folds
-from erisk_client.pan.harmless import without_offenders
-from erisk_client.pan.parties import Parties
-from erisk_client.pan.prefilter import reason_to_drop
-from erisk_client.pan.training import best_threshold, train_detector
+from erisk_client.pan.parties import MEASURES, Parties, reason_to_drop
+from erisk_client.pan.training import (
+    author_folds,
+    best_threshold,
+    train_detector,
+    without_offenders,
+)
 from tests.pan.chats import CUSTOMER, SELLER, SMALL_TALK, chat, chats, write_ids, write_xml
 
 
@@ -248,7 +248,7 @@ def test_neither_order_nor_batches_change_the_ranking(models, identify, tmp_path
     made, _ = chats(3, 6, "new", seed=3)
     identify(made, models)
     whole = review(tmp_path)
-    monkeypatch.setattr(collection, "_MESSAGES_AT_ONCE", 20)
+    monkeypatch.setattr("erisk_client.pan.parties._MESSAGES_AT_ONCE", 20)
     identify(dict(reversed(made.items())), models, "--force")
     assert review(tmp_path) == whole
 

@@ -15,7 +15,7 @@ from erisk_client.corpus.read import read_corpus
 from erisk_client.errors import InputError
 from erisk_client.formats import xml
 from erisk_client.formats.labels import read_ids
-from erisk_client.formats.pan_xml import (
+from erisk_client.formats.xml import (
     Conversation,
     Message,
     conversations_xml,

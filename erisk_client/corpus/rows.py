@@ -8,20 +8,33 @@ from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
+from erisk_client.corpus.lab_files import Contents, checked_thread, is_thread, read_threads
 from erisk_client.corpus.order import is_date, order_of_rows
-from erisk_client.corpus.readers.contents import Contents
-from erisk_client.corpus.readers.threads import checked_thread, is_thread, read_threads
 from erisk_client.data.corpus import PackedHistory, dates_of
 from erisk_client.data.text import is_deleted
 from erisk_client.data.writing import Writing
 from erisk_client.errors import InputError
-from erisk_client.formats.choices import AmbiguityError, Choices
-from erisk_client.formats.columns import WRITINGS, Columns, Row, parse_number, read_objects
 from erisk_client.formats.dates import day_first_readings, has_day, seconds_of
 from erisk_client.formats.json_values import is_json_lines, read_json_lines, read_json_list
 from erisk_client.formats.labels import add_label, parse_label
-from erisk_client.formats.opening import OtherContentError, located, read_lines
-from erisk_client.formats.tables import HEADER_WITHIN, Header, find_header, read_table
+from erisk_client.formats.opening import (
+    AmbiguityError,
+    Choices,
+    OtherContentError,
+    located,
+    read_lines,
+)
+from erisk_client.formats.tables import (
+    HEADER_WITHIN,
+    WRITINGS,
+    Columns,
+    Header,
+    Row,
+    find_header,
+    parse_number,
+    read_objects,
+    read_table,
+)
 from erisk_client.formats.threads import as_in_threads
 from erisk_client.terminal import note
 

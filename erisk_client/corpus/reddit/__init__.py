@@ -1,1 +1,0 @@
-"""Building a corpus from Reddit, for a task that has no training data."""
