@@ -13,7 +13,7 @@ import resource
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -73,6 +73,15 @@ def write_csv(folder: Path, people: Histories) -> None:
         writer.writerows((subject, d, "", t) for subject, rows in people for d, t in rows)
 
 
+def write_parquet(folder: Path, people: Histories) -> None:
+    import pandas as pd
+
+    rows = [(subject, date, None, text) for subject, own in people for date, text in own]
+    frame = pd.DataFrame(rows, columns=["subject", "date", "title", "text"])
+    frame["date"] = pd.to_datetime(frame["date"])
+    frame.to_parquet(folder / "a.parquet")
+
+
 def write_threads(folder: Path, people: Histories) -> None:
     rng, stock = random.Random(1), texts()
     for subject, rows in people:
@@ -93,6 +102,9 @@ FORMATS = {
     "jsonl.gz": write_jsonl,
     "csv": write_csv,
     "threads": write_threads,
+    "parquet": write_parquet,
+    "frame": write_parquet,
+    "dicts": write_parquet,
 }
 
 
@@ -103,10 +115,21 @@ def step(corpus: Corpus) -> float:
     return time.perf_counter() - start
 
 
-def measure(folder: Path) -> str:
-    start = time.perf_counter()
-    corpus = read_corpus([folder])
-    seconds = time.perf_counter() - start
+def source(name: str, folder: Path) -> object:
+    """What `read_corpus` is handed. Loading rows is not timed, but counts in the peak memory."""
+    if name in ("frame", "dicts"):
+        import pandas as pd
+
+        frame = pd.read_parquet(folder / "a.parquet")
+        return frame if name == "frame" else frame.to_dict("records")
+    return [folder / "a.parquet" if name == "parquet" else folder]
+
+
+def measure(name: str, folder: Path) -> str:
+    given = source(name, folder)
+    start = time.process_time()
+    corpus = read_corpus(given)
+    seconds = time.process_time() - start
     unit = 1 if sys.platform == "darwin" else 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
     writings = sum(map(len, corpus.histories.values()))
@@ -116,22 +139,30 @@ def measure(folder: Path) -> str:
     return line
 
 
+def write(name: str, folder: Path, count: int) -> None:
+    FORMATS[name](folder, histories(count))
+
+
+def apart(work: Callable[..., object], *arguments: object) -> object:
+    """In a new process, so that each peak of memory is one format's alone."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("formats", nargs="*", default=list(FORMATS), help=", ".join(FORMATS))
     parser.add_argument("--writings", type=int, default=2_000_000)
     parser.add_argument("--threads", type=int, default=20_000, help=f"of {COMMENTS} comments each")
     options = parser.parse_args()
-    print(f"{'format':<9}{'files MB':>9}{'writings':>11}{'read s':>8}{'peak MB':>9}  all rounds s")
+    print(f"{'format':<9}{'files MB':>9}{'writings':>11}{'CPU s':>8}{'peak MB':>9}  all rounds s")
     for name in options.formats:
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
             count = options.threads if name == "threads" else options.writings
-            FORMATS[name](folder, histories(count))
+            apart(write, name, folder, count)
             size = sum(file.stat().st_size for file in folder.rglob("*")) / 1e6
-            # A new process for each, so that its peak memory is this format's alone.
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                print(f"{name:<9}{size:>9.0f}{pool.submit(measure, folder).result()}", flush=True)
+            print(f"{name:<9}{size:>9.0f}{apart(measure, name, folder)}", flush=True)
 
 
 if __name__ == "__main__":

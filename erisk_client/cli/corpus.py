@@ -17,8 +17,8 @@ Corpora = Annotated[
     list[Path],
     typer.Argument(
         metavar="CORPUS...",
-        help="Release folders, campaign databases, or XML, JSON, JSON Lines, CSV or TSV files. "
-        "Several are combined.",
+        help="Release folders, campaign databases, or XML, JSON, JSON Lines, CSV, TSV or Parquet "
+        "files. Several are combined.",
     ),
 ]
 Labels = Annotated[

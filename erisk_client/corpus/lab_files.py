@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from erisk_client.corpus.order import oldest_first
-from erisk_client.data.corpus import Corpus, PackedHistory, with_author
+from erisk_client.data.corpus import PackedHistory, with_author
 from erisk_client.data.writing import Thread, Writing
 from erisk_client.errors import InputError
 from erisk_client.formats.entries import JsonObject, is_target, posts_of, read_thread
 from erisk_client.formats.json_values import as_text, strict_text
 from erisk_client.formats.labels import read_offenders
+from erisk_client.formats.names import exact_name, loose_name
 from erisk_client.formats.opening import Choices, OtherContentError, kind_of, stem_of
 from erisk_client.formats.tables import WRITINGS, Columns, parse_number
 from erisk_client.formats.threads import from_thread
@@ -47,6 +48,8 @@ class Contents:
     """Whether all its writings have one `number`, as in a saved reply of the server."""
     is_whole: bool = False
     """Whether it is a corpus in itself, like a table, and not one of a release's many files."""
+    dates_are_settled: bool = False
+    """If not, they are settled together with those of the files around it."""
 
 
 def read_individual(path: Path, choices: Choices) -> Contents:
@@ -124,21 +127,19 @@ def checked_thread(entry: object, subject: str) -> Thread:
 def read_threads(entries: list[Any], path: Path, choices: Choices) -> Contents:
     """A thread belongs to its `targetSubject`, or else to whom the file is named for."""
     owner = stem_of(path)
-    subjects, threads = [], []
+    objects = [entry for entry in entries if isinstance(entry, dict)]
+    unnamed = [entry for entry in objects if not _target_subject(entry)]
+    alias = _name_inside(unnamed, path) if unnamed else owner
+    writings = []
     for number, entry in enumerate(entries, 1):
-        subject = as_text(entry.get("targetSubject")) if isinstance(entry, dict) else ""
+        subject = _target_subject(entry)
         try:
-            threads.append(checked_thread(entry, subject or owner))
+            thread = checked_thread(entry, subject or alias)
         except ValueError as error:
             raise InputError(f"{path}, thread {number}: {error}") from None
-        subjects.append(subject)
-    unnamed = [position for position, subject in enumerate(subjects) if not subject]
-    if unnamed and not any(_wrote_in(threads[position], owner) for position in unnamed):
-        alias = _target([entries[position] for position in unnamed], path)
-        for position in unnamed if alias else ():
-            threads[position] = with_author(threads[position], alias, owner)
-
-    writings = [from_thread(s or owner, t) for s, t in zip(subjects, threads, strict=True)]
+        if not subject and alias != owner:
+            thread = with_author(thread, alias, owner)
+        writings.append(from_thread(subject or owner, thread))
     given = (parse_number(as_text(entry.get("number"))) for entry in entries)
     numbers = [number for number in given if number is not None]
     # The server's numbers are the order that a campaign would see; without them, dates tell.
@@ -161,32 +162,39 @@ def read_threads(entries: list[Any], path: Path, choices: Choices) -> Contents:
     )
 
 
-def _wrote_in(thread: Thread, author: str) -> bool:
-    return thread.author == author or any(comment.author == author for comment in thread.comments)
+def _target_subject(entry: object) -> str:
+    return as_text(entry.get("targetSubject")).strip() if isinstance(entry, dict) else ""
 
 
-def _target(entries: list[JsonObject], path: Path) -> str:
-    """The name that the file's subject goes by inside it."""
-    posts = (post for entry in entries for post in posts_of(entry) if is_target(post))
-    targets = {as_text(post.get("author")) or as_text(post.get("user_id")) for post in posts}
-    if len(targets) > 1:
+def _name_inside(entries: list[JsonObject], path: Path) -> str:
+    """The name that the subject whom the file is named for goes by inside it."""
+
+    def author(post: JsonObject) -> str:
+        return exact_name(as_text(post.get("author")) or as_text(post.get("user_id")))
+
+    owner = stem_of(path)
+    posts = [post for entry in entries for post in posts_of(entry)]
+    marked = {loose_name(author(post)): author(post) for post in posts if is_target(post)}
+    others = [name for key, name in marked.items() if key not in ("", loose_name(owner))]
+    if loose_name(owner) in marked or exact_name(owner) in map(author, posts):
+        if others:
+            note(f"{path}: {others[0]} is marked as the target too, but is not taken for {owner}")
+        return owner
+    if len(others) > 1:
         raise InputError(
-            f"{path}: {len(targets)} authors are marked as the target; "
+            f"{path}: {len(others)} authors are marked as the target; "
             "keep one file a subject, or give each thread a targetSubject"
         )
-    if not targets:
-        note(
-            f"{path}: {stem_of(path)} wrote nothing in any thread, "
-            "and no author is marked as the target"
-        )
-    return next(iter(targets), "")
+    if not marked:
+        note(f"{path}: {owner} wrote nothing in any thread, and no author is marked as the target")
+    return others[0] if others else owner
 
 
 def is_pan(path: Path) -> bool:
     return kind_of(path) == ".xml" and path.is_file() and plain_name(root_tag(path)) == PAN_ROOT
 
 
-def read_chats(path: Path, labels: Path | None, by_author: bool) -> Corpus:
+def read_chats(path: Path, labels: Path | None, by_author: bool) -> Contents:
     """Each message is a writing, in the file's order: PAN's times have no day and may run back.
 
     `labels` lists the offenders. A conversation is positive if one of them writes in it.
@@ -204,7 +212,7 @@ def read_chats(path: Path, labels: Path | None, by_author: bool) -> Corpus:
     if not histories:
         raise InputError(f"{path}: there are no messages in it")
     if not labels:
-        return Corpus(histories)
+        return Contents(histories)
     offenders = read_offenders(labels, subjects_of)
     positives = {subject for offender in offenders for subject in subjects_of[offender]}
-    return Corpus(histories, {subject: int(subject in positives) for subject in histories})
+    return Contents(histories, {subject: int(subject in positives) for subject in histories})

@@ -1,49 +1,127 @@
-"""The order of a subject's writings: by number, else by date, else as in the file."""
+"""Settling a corpus's dates, and the order of each subject's writings."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterable, MutableMapping, Sequence
+from itertools import chain
 
-from erisk_client.data.writing import Writing
+from msgspec.structs import replace
+
+from erisk_client.data.corpus import PackedHistory, dates_of
+from erisk_client.data.writing import Thread, Writing
 from erisk_client.errors import InputError
-from erisk_client.formats.dates import has_day, order_by_date, seconds_of
+from erisk_client.formats.dates import DateColumn, has_day, seconds_of, unclear_date
 from erisk_client.formats.opening import AmbiguityError, located
+from erisk_client.formats.threads import as_in_threads
+from erisk_client.terminal import note
+
+Histories = MutableMapping[str, Sequence[Writing]]
 
 
-def order_of_rows(
-    dates: Sequence[str], numbers: Sequence[int | None] = (), day_first: bool | None = None
-) -> list[int]:
-    """The rows' positions, first to last. If the dates decide, it fails as `order_by_date`."""
-    known = [number for number in numbers if number is not None]
-    numbered = len(known) == len(dates)
-    order = list(range(len(dates)))
-    dates_decide = not numbered or len(set(known)) < len(known)
-    if dates_decide and len(dates) > 1 and all(map(has_day, dates)) and any(map(is_date, dates)):
-        order = order_by_date(dates, day_first)
-    return sorted(order, key=known.__getitem__) if numbered else order
+def date_column(histories: Iterable[Sequence[Writing]], day_first: bool | None) -> DateColumn:
+    return DateColumn(chain.from_iterable(map(dates_of, histories)), day_first)
 
 
-def needs_numbers(dates: Sequence[str]) -> bool:
-    """Whether rows with these dates would be read back in another order, or not at all."""
+def settle_dates(histories: Histories, column: DateColumn, place: object) -> None:
+    """Respell the dates if a scorer would misread any. Others stay, as a replay knows them so."""
+    if column.unclear and column.day_first is None:
+        if column.is_mixed:
+            raise unclear_date(
+                f"{place}: its dates have both orders, and times depend", column.unclear
+            )
+        note(
+            f"{place}: no date tells whether the day or the month comes first in "
+            f"'{column.unclear}'. Scorers get the month first, unless you pass --day-first"
+        )
+    if column.in_seconds:
+        note(f"{place}: all dates that are numbers are read as seconds, since some must be")
+    if column.needs_respelling:
+        for subject, history in histories.items():
+            histories[subject] = PackedHistory(subject, (_respelt(w, column) for w in history))
+
+
+def order_rows(
+    histories: Histories, numbers: dict[str, list[int | None]], column: DateColumn, place: object
+) -> None:
+    """Order each subject's rows by number, else by date, and else leave them as in the file."""
+    unsorted = []
+    for subject, history in histories.items():
+        dates, own = dates_of(history), numbers.get(subject, [])
+        try:
+            order = _order_of_rows(dates, own, column)
+        except AmbiguityError as error:
+            raise located(error, f"{place}, subject {subject}") from None
+        except ValueError as error:
+            raise InputError(
+                f"{place}: for {subject}, {error}, or give the order in a column called number"
+            ) from None
+        if order != list(range(len(order))):
+            histories[subject] = PackedHistory(subject, map(history.__getitem__, order))
+        elif _may_be_out_of_order(dates, own):
+            unsorted.append(subject)
+    if unsorted:
+        note(
+            f"{place}: {len(unsorted)} subjects, such as {unsorted[0]}, are in the order of the "
+            "file, which may not be oldest first: some dates or numbers are missing or unreadable"
+        )
+
+
+def needs_numbers(histories: Sequence[Sequence[Writing]]) -> bool:
+    """Whether rows of these writings would be read back in another order, or not at all."""
+    column = date_column(histories, None)
     try:
-        return order_of_rows(dates) != list(range(len(dates)))
+        orders = (_order_of_rows(dates_of(history), [], column) for history in histories)
+        return any(order != sorted(order) for order in orders)
     except (ValueError, AmbiguityError):
         return True
 
 
-def oldest_first(writings: list[Writing], path: Path, day_first: bool | None) -> list[Writing]:
+def oldest_first(writings: list[Writing], place: object, day_first: bool | None) -> list[Writing]:
     """For a release. Some list the newest first, so the dates decide even if a few are missing."""
+    dates = [writing.date for writing in writings]
     try:
-        order = order_by_date([writing.date for writing in writings], day_first)
+        order = DateColumn(dates, day_first).order(dates)
     except AmbiguityError as error:
-        raise located(error, path) from None
+        raise located(error, place) from None
     except ValueError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{place}: {error}") from None
     return [writings[position] for position in order]
 
 
-def is_date(date: str) -> bool:
+def _order_of_rows(dates: list[str], numbers: list[int | None], column: DateColumn) -> list[int]:
+    known = [number for number in numbers if number is not None]
+    numbered = len(known) == len(dates)
+    order = list(range(len(dates)))
+    dates_decide = not numbered or len(set(known)) < len(known)
+    if dates_decide and len(dates) > 1 and all(map(has_day, dates)) and any(map(_is_date, dates)):
+        order = column.order(dates)
+    return sorted(order, key=known.__getitem__) if numbered else order
+
+
+def _may_be_out_of_order(dates: list[str], numbers: list[int | None]) -> bool:
+    if any(numbers):
+        return None in numbers and not all(map(_is_date, dates))
+    given = list(filter(None, dates))
+    if len(given) < 2 or not has_day(given[0]):
+        return False
+    if not _is_date(given[0]) or not _is_date(given[-1]):
+        return True
+    return len(given) < len(dates) and seconds_of(given[0]) > seconds_of(given[-1])
+
+
+def _is_date(date: str) -> bool:
     try:
         seconds_of(date)
     except ValueError:
         return False
     return True
+
+
+def _respelt(writing: Writing, column: DateColumn) -> Writing:
+    def respelt(thread: Thread) -> Thread:
+        comments = tuple(replace(c, date=column.respelt(c.date)) for c in thread.comments)
+        return replace(thread, date=column.respelt(thread.date), comments=comments)
+
+    writing = replace(writing, date=column.respelt(writing.date))
+    if not writing.thread:
+        return writing
+    first, *more = map(respelt, writing.threads)
+    return as_in_threads(replace(writing, thread=first, more_threads=tuple(more)))

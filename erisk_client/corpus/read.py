@@ -1,11 +1,13 @@
-"""The one way in: whatever files and folders a team has, as one corpus."""
+"""The one way in: whatever files, folders or rows a team has, as one corpus."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
+from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
+from typing import Any, cast
 
-from erisk_client.corpus.lab_files import is_pan, read_chats
+from erisk_client.corpus.lab_files import Contents, is_pan, read_chats
 from erisk_client.corpus.release import (
     Labelling,
     Names,
@@ -15,7 +17,7 @@ from erisk_client.corpus.release import (
     name_subjects,
     read_parts,
 )
-from erisk_client.corpus.rows import corpus_header
+from erisk_client.corpus.rows import ROWS, corpus_header, read_rows
 from erisk_client.data.corpus import Corpus, PackedHistory, renamed
 from erisk_client.data.writing import Writing
 from erisk_client.errors import InputError
@@ -25,11 +27,14 @@ from erisk_client.formats.threads import merged
 from erisk_client.terminal import note
 
 Paths = str | Path | Sequence[str | Path]
+Rows = Iterable[Mapping[str, Any]]
+"""Dicts, or a pandas DataFrame."""
+CorpusLike = Corpus | Paths | Rows
 Labels = Mapping[str, int] | str | Path
 
 
 def read_corpus(
-    paths: Paths,
+    paths: Paths | Rows,
     labels: Paths = (),
     *,
     labelled: bool = False,
@@ -37,10 +42,11 @@ def read_corpus(
     day_first: bool | None = None,
     quoted: bool | None = None,
 ) -> Corpus:
-    """Read any supported files or release folders, and combine them.
+    """Read and combine any supported files or release folders, or read rows that are in memory.
 
     Args:
-        paths: One path or several.
+        paths: One path or several; or a pandas DataFrame or a list of dicts, with a writing a row
+            in the columns `subject`, `text` and, if known, `date`, `title` and `label`.
         labels: Files of labels, in place of those found with the corpus.
         labelled: Require a label for everyone, and both classes.
         by: What a subject is: a column's name or, in PAN's XML, "author" (the default) or
@@ -52,17 +58,18 @@ def read_corpus(
         corpus = read_corpus("train.jsonl", "train-labels.txt")
         print(corpus.histories[corpus.subjects[0]][0].text)
     """
-    paths, labels = as_paths(paths), as_paths(labels)
+    paths, rows = _paths_or_rows(paths)
+    labels = as_paths(labels)
     # Unless labels are asked for, a fault in those that were found leaves the corpus unlabelled.
     choices = Choices(by, day_first, quoted)
-    corpus, names, labelling = _read(paths, labels, choices, strict=labelled or bool(labels))
+    corpus, names, labelling = _read(paths, labels, choices, labelled or bool(labels), rows)
     for part, own in names.items():
         missing = [s for s, name in own.items() if part.histories[s] and name not in corpus.labels]
         files = " and ".join(map(str, labelling.files.get(part, ())))
         if missing and labelled and not files and not part.labels:
             raise InputError(
                 f"{part.files[missing[0]]}: {_some(missing)} no label, "
-                "as no labels were found; name their file with --labels"
+                "as no labels were found; name their file with --labels, or their column 'label'"
             )
         if missing and labelled:
             place = f" in {files}" if files else ""
@@ -70,7 +77,7 @@ def read_corpus(
         if missing and corpus.labels:
             note(f"{files or part.origin}: {_some(missing)} writings but no label")
     if labelled and len(classes := set(corpus.labels.values())) == 1:
-        files = ", ".join(map(str, labelling.unused or paths))
+        files = ", ".join(map(str, labelling.unused or paths or [ROWS]))
         raise InputError(
             f"{files}: every subject is labelled {classes.pop()}; both classes, 0 and 1, are needed"
         )
@@ -93,18 +100,50 @@ def read_labels(path: Path) -> dict[str, int]:
     return dict(labels)
 
 
+def as_corpus(corpus: CorpusLike, labels: Paths = (), labelled: bool = False) -> Corpus:
+    """What a public function was given as its corpus."""
+    if not isinstance(corpus, Corpus):
+        return read_corpus(corpus, labels, labelled=labelled)
+    known: dict[str, int] = {}
+    for path in as_paths(labels):
+        known |= read_labels(path)
+    return _checked(Corpus(corpus.histories, known or corpus.labels))
+
+
+def as_paths(paths: Paths) -> list[Path]:
+    several = isinstance(paths, Iterable) and not isinstance(paths, str | Mapping)
+    items: list[Any] = list(cast(Iterable[Any], paths)) if several else [paths]
+    for item in items:
+        if not isinstance(item, str | PathLike):
+            raise InputError(
+                f"expected paths, not a {type(item).__name__}. A corpus can also be one DataFrame "
+                "or list of dicts, with labels in a column 'label', or Corpus(histories, labels)"
+            )
+    return list(map(Path, items))
+
+
+def as_labels(labels: Labels) -> Mapping[str, int]:
+    if isinstance(labels, Mapping):
+        return labels
+    if not isinstance(labels, str | PathLike):
+        raise InputError(f"labels must be one path or a dict, not a {type(labels).__name__}")
+    return read_labels(Path(labels))
+
+
 def _read(
-    paths: Sequence[Path], labels: Sequence[Path], choices: Choices, strict: bool
+    paths: Sequence[Path], labels: Sequence[Path], choices: Choices, strict: bool, rows: Any = None
 ) -> tuple[Corpus, Names, Labelling]:
-    if not paths:
+    if not paths and rows is None:
         raise InputError("name at least one corpus")
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError(f"{', '.join(map(str, paths))}: the same corpus is named twice")
     read = cache(read_labels)
-    pan_parts, paths, labels = _take_pan(paths, labels, choices.by or "author")
+    parts, paths, labels = _take_pan(paths, labels, choices.by or "author")
     for file in labels:
         read(file)  # A slip here should not wait for millions of writings.
-    names = name_subjects(read_parts(paths, choices) + pan_parts)
+    if rows is not None:
+        parts.append(_part(ROWS, read_rows(rows, choices)))
+    names = name_subjects(read_parts(paths, choices) + parts)
     try:
         labelling = label_subjects(names, paths, labels, read)
     except InputError as error:
@@ -149,20 +188,33 @@ def _take_pan(
     if labels and len(labels) != len(paths):
         raise InputError(f"{pan[0]}: with PAN XML, give one --labels for each corpus, in order")
     paired = dict(zip(paths, labels, strict=False))
-    parts = []
-    for path in pan:
-        corpus = read_chats(path, paired.pop(path, None), by_author=by == "author")
-        files = dict.fromkeys(corpus.histories, path)
-        parts.append(
-            ReleasePart(absolute(path), path, dict(corpus.histories), files, dict(corpus.labels))
-        )
+    parts = [_part(path, read_chats(path, paired.pop(path, None), by == "author")) for path in pan]
     return parts, [path for path in paths if path not in pan], list(paired.values())
+
+
+def _part(path: Path, contents: Contents) -> ReleasePart:
+    histories, files = dict(contents.histories), dict.fromkeys(contents.histories, path)
+    return ReleasePart(
+        absolute(path), path, histories, files, contents.labels, contents.label_fault
+    )
+
+
+def _paths_or_rows(given: Any) -> tuple[list[Path], Any]:
+    if hasattr(given, "iloc") and hasattr(given, "columns"):
+        return [], given
+    if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
+        return as_paths(given), None
+    items = iter(given)
+    first = list(islice(items, 1))
+    if first and isinstance(first[0], Mapping):
+        return [], chain(first, items)
+    return as_paths([*first, *items]), None
 
 
 def _is_corpus(path: Path) -> bool:
     if path.is_file() and kind_of(path) in (".csv", ".tsv"):
         return bool(corpus_header(path))
-    return path.is_dir() or kind_of(path) in (".jsonl", ".ndjson", ".json", ".xml")
+    return path.is_dir() or kind_of(path) in (".jsonl", ".ndjson", ".json", ".xml", ".parquet")
 
 
 def _some(subjects: list[str]) -> str:
@@ -172,32 +224,8 @@ def _some(subjects: list[str]) -> str:
     return f"{len(subjects)} subjects ({', '.join(sorted(subjects)[:3])}{more}) have"
 
 
-def as_corpus(corpus: Corpus | Paths, labels: Paths = (), labelled: bool = False) -> Corpus:
-    """What a public function was given as its corpus."""
-    if not isinstance(corpus, Corpus):
-        return read_corpus(corpus, labels, labelled=labelled)
-    known: dict[str, int] = {}
-    for path in as_paths(labels):
-        known |= read_labels(path)
-    return _checked(Corpus(corpus.histories, known or corpus.labels))
-
-
-def as_paths(paths: Paths) -> list[Path]:
-    if isinstance(paths, Mapping):
-        raise InputError("expected paths, not a dict; use Corpus(histories, labels) for those")
-    return [Path(paths)] if isinstance(paths, str | Path) else list(map(Path, paths))
-
-
-def as_labels(labels: Labels) -> Mapping[str, int]:
-    if isinstance(labels, Mapping):
-        return labels
-    if not isinstance(labels, str | PathLike):
-        raise InputError(f"labels must be one path or a dict, not a {type(labels).__name__}")
-    return read_labels(Path(labels))
-
-
 def _checked(corpus: Corpus) -> Corpus:
-    """One built by hand, as from a data frame, can hold what no reader would let through."""
+    """One built by hand can hold what no reader would let through."""
     histories = dict(corpus.histories)
     for subject, history in corpus.histories.items():
         if isinstance(history, PackedHistory):

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from erisk_client.corpus.lab_files import Contents, read_individual
-from erisk_client.corpus.order import oldest_first
-from erisk_client.corpus.rows import read_csv, read_json
+from erisk_client.corpus.order import date_column, oldest_first, settle_dates
+from erisk_client.corpus.rows import read_csv, read_json, read_parquet
 from erisk_client.data.corpus import PackedHistory
 from erisk_client.data.writing import Writing
 from erisk_client.errors import InputError
@@ -72,6 +72,7 @@ def read_parts(paths: Sequence[Path], choices: Choices) -> list[ReleasePart]:
     parts: dict[Path, ReleasePart] = {}
     stretches: dict[tuple[ReleasePart, str], list[_Stretch]] = defaultdict(list)
     label_files: dict[Path, list[Path]] = defaultdict(list)
+    unsettled: dict[ReleasePart, None] = {}
     for origin in paths:
         for file, contents in _read_files(origin, label_files[origin], choices):
             among_rounds = contents.is_round and [file] != list(paths)
@@ -87,10 +88,15 @@ def read_parts(paths: Sequence[Path], choices: Choices) -> list[ReleasePart]:
                         f"{file}: {subject} is both positive and negative; "
                         f"see {part.files[subject]}"
                     )
+            if not contents.dates_are_settled:
+                unsettled[part] = None
             part.labels.update(contents.labels)
             part.label_fault = part.label_fault or contents.label_fault
     for part, subject in list(stretches):
         part.histories[subject] = _join(subject, stretches.pop((part, subject)), choices)
+    for part in unsettled:
+        dates = date_column(part.histories.values(), choices.day_first)
+        settle_dates(part.histories, dates, part.origin)
     _find_labels(list(parts.values()), label_files)
     return list(parts.values())
 
@@ -119,7 +125,8 @@ def _read_files(
             raise InputError(f"{origin}: there are no writings in it")
         yield origin, contents
         return
-    found, others = False, []
+    found = False
+    others: list[InputError] = []
     for file in progress(files_in(origin), f"Reading {origin}"):
         try:
             if reader := _READERS.get(kind_of(file)):
@@ -134,12 +141,14 @@ def _read_files(
                 others.append(error)
         if _LABELS_NAME.search(file.name):
             label_files.append(file)
+        elif kind_of(file) == ".parquet":  # In a folder, it is often a copy of the other files.
+            others.append(InputError(f"{file}: Parquet is read only if you name the file itself"))
     if not found and others:
         raise others[0]
     if not found:
         raise InputError(f"{origin}: no XML, JSON, JSON Lines, CSV or TSV files in this folder")
     if others:
-        note(f"Passed over {len(others)} files that hold no writings, such as {others[0]}")
+        note(f"Passed over {len(others)} files, such as {others[0]}")
 
 
 def _reader(file: Path) -> Callable[[Path, Choices], Contents]:
@@ -149,7 +158,9 @@ def _reader(file: Path) -> Callable[[Path, Choices], Contents]:
     if kind_of(file) in (".zip", ".tar", ".tgz", ".7z", ".rar"):
         raise InputError(f"{file}: unpack the archive, then name its folder")
     # Spreadsheets save tab-separated text as .txt.
-    return (_READERS | {".txt": read_csv}).get(kind_of(file), _read_database)
+    return (_READERS | {".txt": read_csv, ".parquet": read_parquet}).get(
+        kind_of(file), _read_database
+    )
 
 
 def _read_database(file: Path, _: Choices) -> Contents:
@@ -158,9 +169,9 @@ def _read_database(file: Path, _: Choices) -> Contents:
     if not is_campaign(file):
         raise InputError(
             f"{file}: a corpus is a folder, a campaign's database, or a file that ends in "
-            f"{', '.join(_READERS)}, or those .gz"
+            f"{', '.join(_READERS)}, those and .gz, or .parquet"
         )
-    return Contents(read_campaign(file).histories, is_whole=True)
+    return Contents(read_campaign(file).histories, is_whole=True, dates_are_settled=True)
 
 
 def _arrangement(file: Path) -> list[Path]:

@@ -1,26 +1,28 @@
-"""One writing a row: tables, JSON Lines, and JSON lists of the same objects."""
+"""One writing a row: tables, JSON Lines, JSON lists, Parquet, DataFrames and dicts."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
 from itertools import chain
 from pathlib import Path
 from typing import Any
-from unicodedata import normalize
+
+import msgspec
 
 from erisk_client.corpus.lab_files import Contents, checked_thread, is_thread, read_threads
-from erisk_client.corpus.order import is_date, order_of_rows
-from erisk_client.data.corpus import PackedHistory, dates_of
+from erisk_client.corpus.order import date_column, order_rows, settle_dates
+from erisk_client.data.corpus import PackedHistory
 from erisk_client.data.text import is_deleted
 from erisk_client.data.writing import Writing
 from erisk_client.errors import InputError
-from erisk_client.formats.dates import day_first_readings, has_day, seconds_of
 from erisk_client.formats.json_values import is_json_lines, read_json_lines, read_json_list
 from erisk_client.formats.labels import add_label, parse_label
+from erisk_client.formats.names import exact_name, report_near_names
 from erisk_client.formats.opening import (
-    AmbiguityError,
     Choices,
     OtherContentError,
+    check_expansion,
     located,
     read_lines,
 )
@@ -38,7 +40,10 @@ from erisk_client.formats.tables import (
 from erisk_client.formats.threads import as_in_threads
 from erisk_client.terminal import note
 
-_Numbers = dict[str, list[int | None]]
+ROWS = Path("the rows")
+"""What messages call rows that come from no file."""
+
+_ROWS_AT_ONCE = 2000
 
 
 def corpus_header(path: Path, by: str | None = None) -> Header | None:
@@ -69,12 +74,71 @@ def read_json(path: Path, choices: Choices) -> Contents:
         if not items or any(map(is_thread, items)):
             return read_threads(items, path, choices)
         values, unit = enumerate(items, 1), "item"
+    return _read_objects(values, path, choices, unit)
+
+
+def read_rows(rows: Any, choices: Choices) -> Contents:
+    """A pandas DataFrame, or dicts. Rows count from 0, as `iloc` does."""
+    if not hasattr(rows, "iloc"):
+        dicts = (dict(row) if isinstance(row, Mapping) else row for row in rows)
+        return _read_objects(enumerate(dicts), ROWS, choices, "row", _json_value)
+    header = list(map(str, rows.columns))
+    cells = [rows.iloc[:, position].array for position in range(len(header))]
+    for level, name in enumerate(rows.index.names):
+        index = rows.index.get_level_values(level)
+        if name is None and index.dtype.kind == "M":
+            name = "time"
+        if name is not None and name not in header:
+            header.append(str(name))
+            cells.append(index.array)
+
+    def batches(used: list[int]) -> Iterator[list[Any]]:
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            yield [cells[p][start : start + _ROWS_AT_ONCE].astype(object) for p in used]
+
+    return _read_batches(header, batches, ROWS, choices)
+
+
+def read_parquet(path: Path, choices: Choices) -> Contents:
+    try:
+        import pyarrow
+        from pyarrow import parquet
+    except ImportError:
+        raise InputError(f"{path}: Parquet needs: pip install 'erisk-client[parquet]'") from None
+
+    def values(column: Any) -> Any:
+        if pyarrow.types.is_timestamp(column.type):  # Python's times have no nanoseconds.
+            column = column.cast(pyarrow.timestamp("us", column.type.tz), safe=False)
+        return column.to_pylist()
+
+    def batches(used: list[int]) -> Iterator[list[Any]]:
+        names, size = [header[position] for position in used], 0
+        for batch in file.iter_batches(_ROWS_AT_ONCE, columns=names, use_threads=False):
+            size += batch.nbytes
+            check_expansion(path, size, path.stat().st_size)
+            yield [values(batch[name]) for name in names]
+
+    try:
+        with parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+            header = file.schema_arrow.names
+            return _read_batches(header, batches, path, choices)
+    except (pyarrow.ArrowException, OSError, KeyError, ValueError, OverflowError) as error:
+        raise InputError(f"{path}: cannot be read as Parquet: {error}") from None
+
+
+def _read_objects(
+    values: Iterable[tuple[int, Any]],
+    path: Path,
+    choices: Choices,
+    unit: str,
+    convert: Callable[[Any], Any] | None = None,
+) -> Contents:
     failure: type[InputError] = OtherContentError  # Until one object has been a writing.
 
     def columns_of(keys: Sequence[str]) -> Columns:
         nonlocal failure
-        columns = Columns(keys, WRITINGS, choices.by)
-        if not any(columns.has("subject", text) for text in ("text", "title", "thread")):
+        columns = Columns(list(map(str, keys)), WRITINGS, choices.by, convert)
+        if not _holds_writings(columns):
             raise failure(f'expected an object with "{choices.by or "subject"}" and "text"')
         failure = InputError
         return columns
@@ -82,17 +146,74 @@ def read_json(path: Path, choices: Choices) -> Contents:
     return _gather(read_objects(values, f"{path}, {unit}", columns_of), path, choices, unit)
 
 
+def _read_batches(
+    header: list[str],
+    batches: Callable[[list[int]], Iterator[list[Any]]],
+    path: Path,
+    choices: Choices,
+) -> Contents:
+    """`batches(positions)` gives those columns, some rows at a time."""
+    columns = Columns(header, WRITINGS, choices.by, _json_value)
+    if not _holds_writings(columns):
+        raise OtherContentError(
+            f"{path}: expected the columns {choices.by or 'subject'} and text among "
+            f"{', '.join(header)[:200]}; rename them, or name the subject's column with --by"
+        )
+    used = sorted(set(chain.from_iterable(columns.positions.values())))
+
+    def rows() -> Iterator[tuple[int, Row]]:
+        cells = chain.from_iterable(zip(*batch, strict=True) for batch in batches(used))
+        for number, own in enumerate(cells):
+            try:
+                yield number, columns.read(dict(zip(used, own, strict=True)))
+            except InputError as error:
+                raise located(error, f"{path}, row {number}") from None
+
+    return _gather(rows(), path, choices, "row")
+
+
+def _holds_writings(columns: Columns) -> bool:
+    return any(columns.has("subject", text) for text in ("text", "title", "thread"))
+
+
+def _json_value(value: Any) -> Any:
+    """A value of pandas, NumPy or Python as a file would give it. Whatever is missing is None."""
+    if isinstance(value, float):
+        # One missing cell turns a column of whole numbers, such as ids, into floats.
+        return None if math.isnan(value) else int(value) if value.is_integer() else value
+    if value is None or type(value) in (str, int, bool):
+        return value
+    if type(value).__name__ in ("NAType", "NaTType"):  # pandas need not be installed.
+        return None
+    if isinstance(value, datetime):
+        return datetime.isoformat(value, " ")
+    if isinstance(value, timedelta):
+        return _json_value(value.total_seconds())
+    if isinstance(value, bytes):
+        return value.decode()
+    if isinstance(value, msgspec.Struct):
+        value = msgspec.structs.asdict(value)
+    if isinstance(value, Mapping):
+        return {key: _json_value(item) for key, item in value.items()}
+    if isinstance(value, list | tuple) or getattr(value, "ndim", 0):
+        return list(map(_json_value, value))
+    if hasattr(value, "dtype"):
+        if value.dtype.kind in "Mm":  # In nanoseconds, NumPy would give a bare number.
+            value = value.astype(f"{value.dtype.kind}8[us]")
+        return _json_value(value.item())
+    return value
+
+
 def _gather(
     rows: Iterable[tuple[int, Row]], path: Path, choices: Choices, unit: str = "line"
 ) -> Contents:
-    histories: dict[str, PackedHistory] = {}
-    contents = Contents(histories, is_whole=True)
-    numbers: _Numbers = defaultdict(list)
+    histories: dict[str, Any] = {}
+    contents = Contents(histories, is_whole=True, dates_are_settled=True)
+    numbers: dict[str, list[int | None]] = defaultdict(list)
     spellings: dict[str, str] = {}
     for line, row in rows:
         name = row["subject"].strip()
-        # An accent can be one character or two, depending on where the name was typed.
-        subject = name if name.isascii() else spellings.setdefault(normalize("NFC", name), name)
+        subject = name if name.isascii() else spellings.setdefault(exact_name(name), name)
         try:
             if (history := histories.get(subject)) is None:
                 history = histories[subject] = _new_history(subject)
@@ -108,8 +229,10 @@ def _gather(
             _take_label(contents, subject, row["label"], f"{path}, {unit} {line}")
     for mark in list(filter(is_deleted, histories)):
         note(f"{path}: passed over {len(histories.pop(mark))} rows by {mark}, who is no one person")
-    _put_in_order(histories, numbers, path, choices.day_first)
-    _report_twins(histories, path)
+    dates = date_column(histories.values(), choices.day_first)
+    order_rows(histories, numbers, dates, path)
+    settle_dates(histories, dates, path)
+    report_near_names(histories, path)
     distinct = set(chain.from_iterable(numbers.values()))
     if len(distinct) == 1 and None not in distinct:
         contents.position, contents.is_round = distinct.pop(), True
@@ -140,58 +263,3 @@ def _take_label(contents: Contents, subject: str, cell: str, place: str) -> None
         add_label(contents.labels, subject, label, place)
     except InputError as error:
         contents.label_fault = contents.label_fault or str(error)
-
-
-def _report_twins(subjects: Iterable[str], path: Path) -> None:
-    """Ids can differ by letter case alone, but more often that is a slip."""
-    seen: dict[str, str] = {}
-    for subject in subjects:
-        twin = seen.setdefault(normalize("NFKC", subject).casefold().rstrip("."), subject)
-        if twin != subject:
-            note(f"{path}: '{twin}' and '{subject}' are taken as different people")
-            return
-
-
-def _put_in_order(
-    histories: dict[str, PackedHistory], numbers: _Numbers, path: Path, day_first: bool | None
-) -> None:
-    @cache
-    def day_first_in_file() -> bool | None:
-        dates = chain.from_iterable(map(dates_of, histories.values()))
-        readings = day_first_readings(dates, day_first)
-        return readings[0] if len(readings) == 1 else None
-
-    unsorted = []
-    for subject, history in histories.items():
-        dates, own = dates_of(history), numbers.get(subject, [])
-        try:
-            try:
-                order = order_of_rows(dates, own)
-            except AmbiguityError:
-                order = order_of_rows(dates, own, day_first_in_file())
-        except AmbiguityError as error:
-            raise located(error, f"{path}, subject {subject}") from None
-        except ValueError as error:
-            raise InputError(
-                f"{path}: for {subject}, {error}, or give the order in a column called number"
-            ) from None
-        if order != list(range(len(order))):
-            histories[subject] = PackedHistory(subject, map(history.__getitem__, order))
-        elif _may_be_out_of_order(dates, own):
-            unsorted.append(subject)
-    if unsorted:
-        note(
-            f"{path}: {len(unsorted)} subjects, such as {unsorted[0]}, are in the order of the "
-            "file, which may not be oldest first: some dates or numbers are missing or unreadable"
-        )
-
-
-def _may_be_out_of_order(dates: list[str], numbers: list[int | None]) -> bool:
-    if any(numbers):
-        return None in numbers and not all(map(is_date, dates))
-    given = list(filter(None, dates))
-    if len(given) < 2 or not has_day(given[0]):
-        return False
-    if not is_date(given[0]) or not is_date(given[-1]):
-        return True
-    return len(given) < len(dates) and seconds_of(given[0]) > seconds_of(given[-1])

@@ -10,7 +10,7 @@ import msgspec
 
 from erisk_client.corpus.order import needs_numbers
 from erisk_client.corpus.read import Paths, read_corpus
-from erisk_client.data.corpus import Corpus, dates_of, has_threads, without_threads
+from erisk_client.data.corpus import Corpus, has_threads, without_threads
 from erisk_client.data.writing import Writing
 from erisk_client.errors import InputError
 from erisk_client.files import check_output, whole
@@ -73,7 +73,7 @@ def write_corpus(corpus: Corpus, path: Path) -> None:
     The writings are numbered if their dates would put any of them in another order.
     """
     _check_name(path)
-    numbered = any(needs_numbers(dates_of(history)) for history in corpus.histories.values())
+    numbered = needs_numbers(list(corpus.histories.values()))
     histories = progress(corpus.histories.values(), f"Writing {path}")
     if separator := _SEPARATORS.get(kind_of(path)):
         header = (*_COLUMNS, "number") if numbered else _COLUMNS

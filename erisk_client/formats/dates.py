@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
@@ -27,7 +27,8 @@ STAMP = (
 
 _BARE_CLOCK = re.compile(rf"{CLOCK}(?:{_ZONE})?")
 _ANY_CLOCK = re.compile(rf"(?<![\d:]){CLOCK}")
-_PLAIN_NUMBER = re.compile(r"(?!\d{8}$|\d{14}$)\d{1,19}(?:\.\d*)?")  # Not YYYYMMDD[HHMMSS].
+_NUMBER = re.compile(r"\d{1,19}(?:\.\d*)?")
+_COMPACT = re.compile(r"\d{8}|\d{14}")  # YYYYMMDD[HHMMSS]
 _SERIAL = re.compile(r"[3-5]\d{4}(?:\.\d+)?")  # A spreadsheet's days since 1900.
 _SERIAL_OF_1970 = 25_569
 _YEAR_LAST = re.compile(r"(?<![\d/.:-])(\d\d?)[/.-](\d\d?)[/.-]\d\d")
@@ -35,6 +36,95 @@ _DAY_AND_CLOCK = re.compile(rf"({_CALENDAR})(?:T|,? +| at )({CLOCK})")
 _NO_DATE = {"none", "null", "nan", "nat", "na", "n/a", "#n/a", "<na>", "undefined", "unknown", "-"}
 _START = datetime(1970, 1, 1)
 _LEAP_YEAR = datetime(2000, 1, 1)  # For dates that give no year.
+
+
+class DateColumn:
+    """How to read a column of dates, decided once from all of them.
+
+    Attributes:
+        day_first: None if neither the dates nor the user tell.
+        is_mixed: Whether some dates have the day first and others the month.
+        unclear: A date with a time of day whose day and month could be either way round.
+        in_seconds: Whether numbers that alone would be a day, such as 45292, are seconds here.
+    """
+
+    def __init__(self, dates: Iterable[str], day_first: bool | None = None) -> None:
+        shown: set[bool] = set()
+        has_pairs = has_day_numbers = has_seconds = False
+        self.unclear = ""
+        for date in dates:
+            if date[4:5] == "-" and date[:4].isdigit():
+                continue
+            if _NUMBER.fullmatch(date):
+                if _SERIAL.fullmatch(date) or _COMPACT.fullmatch(date):
+                    has_day_numbers = True
+                elif not has_seconds:
+                    has_seconds = float(date) > 0  # A 0 often stands for no date.
+            elif pair := _YEAR_LAST.search(date):
+                has_pairs, first, second = True, int(pair[1]), int(pair[2])
+                if (first > 12) != (second > 12):
+                    shown.add(first > 12)
+                elif first != second and not self.unclear and has_time(date):
+                    self.unclear = date
+        self.in_seconds = has_seconds and has_day_numbers
+        self.is_mixed = len(shown) > 1
+        self.day_first = day_first if has_pairs else False
+        if len(shown) == 1:
+            self.day_first = shown.pop()
+
+    @property
+    def readings(self) -> list[bool]:
+        """Each value of `day_first` that is possible."""
+        return [False, True] if self.day_first is None else [self.day_first]
+
+    @property
+    def needs_respelling(self) -> bool:
+        """Whether `time_of`, which sees one date alone, would misread any of them."""
+        return self.in_seconds or bool(self.day_first and self.unclear)
+
+    def respelt(self, date: str) -> str:
+        """The date as YYYY-MM-DD HH:MM:SS in UTC, if its kind needs the column to be read."""
+        with suppress(ValueError, OverflowError):
+            if self.in_seconds and _NUMBER.fullmatch(date):
+                return str(_START + timedelta(seconds=_epoch_seconds(date)))
+            if self.day_first and _YEAR_LAST.search(date):
+                moment = _START + timedelta(seconds=seconds_of(date, day_first=True))
+                return str(moment) if has_time(date) else str(moment).removesuffix(" 00:00:00")
+        return date
+
+    def order(self, dates: Sequence[str]) -> list[int]:
+        """The positions of some of its dates, oldest first. Raises AmbiguityError or ValueError."""
+        if {date[4:5] for date in dates} == {"-"}:
+            # Most dates are ISO's. Python does not compare those with a zone to those without.
+            with suppress(ValueError, TypeError):
+                return order_by_time(list(map(datetime.fromisoformat, dates)))
+        if self.in_seconds:
+            dates = list(map(self.respelt, dates))
+        orders = [
+            order_by_time([seconds_of(date, reading) if date else None for date in dates])
+            for reading in self.readings
+        ]
+        if orders[0] != orders[-1]:
+            raise unclear_date("the order depends", next(filter(_YEAR_LAST.search, dates)))
+        return orders[0]
+
+
+def time_of(writing: Writing) -> datetime | None:
+    """When it was written, in UTC; None if its `date` gives no time of day, or cannot be read.
+
+    Args:
+        writing: A `date` that names no zone is taken as UTC.
+
+    Example:
+        >>> time_of(Writing("ann", date="2024-01-02T03:04:05+01:00")).hour
+        2
+    """
+    if not has_time(writing.date):
+        return None
+    try:
+        return datetime.fromtimestamp(seconds_of(writing.date), UTC)
+    except (ValueError, OverflowError, OSError):
+        return None
 
 
 def tidy_date(cell: str) -> str:
@@ -60,6 +150,9 @@ def has_time(date: str) -> bool:
 def fullest_date(cells: Iterable[str]) -> str:
     """The most exact date that a row's cells give. The day and the time may be in two cells."""
     dates = [date for date in map(tidy_date, cells) if date]
+    if any(has_day(date) and not _NUMBER.fullmatch(date) for date in dates):
+        # Beside a day that is spelt out, 45292 is no spreadsheet's day.
+        dates = [date for date in dates if not (date.isdigit() and _SERIAL.fullmatch(date))]
     days, times = list(filter(has_day, dates)), list(filter(has_time, dates))
     if whole := [date for date in days if date in times]:
         return whole[0]
@@ -74,13 +167,10 @@ def seconds_of(date: str, day_first: bool = False) -> float:
         except ValueError:
             pass
     try:
-        if _PLAIN_NUMBER.fullmatch(date):
-            number = float(date)
-            if _SERIAL.fullmatch(date):
-                return round((number - _SERIAL_OF_1970) * DAY)
-            while number > 1e11:  # So large a number is milli-, micro- or nanoseconds.
-                number /= 1000
-            return number
+        if _SERIAL.fullmatch(date):
+            return round((float(date) - _SERIAL_OF_1970) * DAY)
+        if _NUMBER.fullmatch(date) and not _COMPACT.fullmatch(date):
+            return _epoch_seconds(date)
         if _BARE_CLOCK.fullmatch(date):
             return _clock_seconds(date)
         # Apart, each day is parsed once for all of its times, which is many times faster.
@@ -98,32 +188,6 @@ def time_of_day(time: str) -> float:
         return _clock_seconds(time)
     except ValueError:
         return float("nan")
-
-
-def day_first_readings(dates: Iterable[str], day_first: bool | None = None) -> list[bool]:
-    """Whether the day comes first. If the dates leave it open: `day_first`, or both answers."""
-    matches = (_YEAR_LAST.search(date) for date in dates if not date[:4].isdigit())
-    pairs = {(int(match[1]), int(match[2])) for match in matches if match}
-    shows_day_first = any(first > 12 for first, _ in pairs)
-    shows_month_first = any(second > 12 for _, second in pairs)
-    if not pairs or shows_day_first != shows_month_first:
-        return [shows_day_first]
-    return [False, True] if day_first is None else [day_first]
-
-
-def order_by_date(dates: Sequence[str], day_first: bool | None = None) -> list[int]:
-    """The dates' positions, oldest first. Raises AmbiguityError, or ValueError for a non-date."""
-    if {date[4:5] for date in dates} == {"-"}:
-        # Most dates are ISO's. Python does not compare those with a zone to those without.
-        with suppress(ValueError, TypeError):
-            return order_by_time(list(map(datetime.fromisoformat, dates)))
-    orders = [
-        order_by_time([seconds_of(date, reading) if date else None for date in dates])
-        for reading in day_first_readings(dates, day_first)
-    ]
-    if orders[0] != orders[-1]:
-        raise unclear_date("the order depends", next(filter(_YEAR_LAST.search, dates)))
-    return orders[0]
 
 
 def unclear_date(what_depends: str, example: str) -> AmbiguityError:
@@ -147,6 +211,13 @@ def order_by_time(times: Sequence[Any]) -> list[int]:
                 times[position] = previous
             previous = times[position]
     return sorted(positions, key=times.__getitem__)
+
+
+def _epoch_seconds(date: str) -> float:
+    number = float(date)
+    while number > 1e11:  # So large a number is milli-, micro- or nanoseconds.
+        number /= 1000
+    return number
 
 
 def _clock_seconds(time: str) -> float:
@@ -184,21 +255,3 @@ def _offset(name: str | None, seconds: int | None) -> int:
 def _timestamp(moment: datetime) -> float:
     """A time with no zone is taken as UTC."""
     return moment.timestamp() if moment.tzinfo else (moment - _START).total_seconds()
-
-
-def time_of(writing: Writing) -> datetime | None:
-    """When it was written, in UTC; None if its `date` gives no time of day, or cannot be read.
-
-    Args:
-        writing: Its `date` is spelt as in the source. One that names no zone is taken as UTC.
-
-    Example:
-        >>> time_of(Writing("ann", date="2024-01-02T03:04:05+01:00")).hour
-        2
-    """
-    if not has_time(writing.date):
-        return None
-    try:
-        return datetime.fromtimestamp(seconds_of(writing.date), UTC)
-    except (ValueError, OverflowError, OSError):
-        return None

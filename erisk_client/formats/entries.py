@@ -6,6 +6,7 @@ from typing import Any
 from erisk_client.data.writing import Comment, Thread, Writing
 from erisk_client.formats.dates import tidy_date
 from erisk_client.formats.json_values import as_text
+from erisk_client.formats.names import exact_name, loose_name
 from erisk_client.formats.threads import from_thread, threads_of
 
 JsonObject = dict[str, Any]
@@ -32,15 +33,20 @@ def read_discussion(entry: JsonObject) -> Writing:
 def read_thread(entry: JsonObject, subject: str, text: Callable[[object], str] = as_text) -> Thread:
     """A thread with the server's field names, a release's or our own.
 
-    `text` reads each field. A post with no author that is marked as the target's is the subject's.
+    `text` reads each field. The subject's posts get the subject's name, however they spell it.
     """
+    own_name = exact_name(subject)
 
     def read_post(post: JsonObject, served_id: str, released_id: str) -> Comment:
         get = post.get
         author = text(get("author")) or text(get("user_id"))
+        if exact_name(author) == own_name or (
+            is_target(post) and loose_name(author) in ("", loose_name(subject))
+        ):
+            author = subject
         return Comment(
             text(get(served_id)) or text(get(released_id)) or text(get("id")),
-            subject if not author and is_target(post) else author,
+            author,
             tidy_date(text(get("date")) or text(get("created_utc"))),
             text(get("body")) or text(get("selftext")) or text(get("text")),
             text(get("parent")) or text(get("parent_id")),
@@ -64,7 +70,7 @@ def posts_of(entry: JsonObject) -> list[JsonObject]:
 
 def is_target(post: JsonObject) -> bool:
     """Whether a release marks the post as written by the subject."""
-    return post.get("target") in (True, "true", "True", "1")
+    return post.get("target") in (True, "true", "True", "TRUE", "1")
 
 
 def writing_entries(number: int, place: int, writing: Writing) -> list[JsonObject]:

@@ -29,6 +29,8 @@ _LABEL_WORDS = {
 _PADDING = SEPARATORS + " \r\n\ufeff"
 _NOTHING = re.compile(rf'(?:"?sep=|```\w*+)?[{_PADDING}"]*+')
 """An empty row, Excel's line that names the separator, or a fence that was pasted with a list."""
+_TOTAL = re.compile(r"(?i)[\W_]*(?:grand |sub)?totals?\W+\d[\W\d]*")
+"""With no figure beside it, `Total` may be somebody's name, as `Mean` and `Count` may with one."""
 
 
 def parse_label(cell: str) -> int | None:
@@ -166,18 +168,13 @@ def _items(path: Path, form: _Form, known: Collection[str] = ()) -> Iterator[tup
             break
         if item.key and form.lone_keys:
             break  # Only a first row can be a header: further down, `user` is somebody's name.
-    for number, line in without_total(chain(top, lines), _unless_alone, path):
+    for number, line in without_total(chain(top, lines), _TOTAL.fullmatch, path):
         item = _table_item(line, form, layout) if layout else _plain_item(line, form)
         is_id = form.lone_keys and item.key not in ("", "#")
         is_comment = line.lstrip().startswith("#")
         # A header met again comes from joining files.
         if item.value is not None or is_id or not (is_comment or line.strip(_PADDING) == header):
             yield number, item
-
-
-def _unless_alone(line: str) -> str:
-    """A `Total` with no figure beside it may be somebody's name."""
-    return line if re.search(r"\W\d", line) else ""
 
 
 def _plain_item(line: str, form: _Form) -> _Item:

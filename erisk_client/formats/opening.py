@@ -14,7 +14,7 @@ from erisk_client.errors import InputError
 MAX_LINE = 64_000_000
 """Bytes in a line, which can hold a whole thread."""
 MAX_EXPANSION = 500
-"""How many times larger than a gzip file its contents may be. Real text is about 3 times."""
+"""How many times larger than a compressed file its contents may be. Real text is about 3 times."""
 
 _BLOCK = 1 << 16
 _ALWAYS_UNPACKED = 20_000_000
@@ -111,13 +111,20 @@ def read_lines(path: Path) -> Iterator[str]:
             done += len(lines)
 
 
+def check_expansion(path: Path, unpacked: int, packed: int) -> None:
+    """Stops a small file from filling the memory."""
+    if unpacked > _ALWAYS_UNPACKED and unpacked > MAX_EXPANSION * packed:
+        raise InputError(
+            f"{path}: it unpacks to over {MAX_EXPANSION} times its size, which no real text does; "
+            "if it is sound, unpack it first"
+        )
+
+
 def not_utf8(path: Path, line: int) -> InputError:
     return InputError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8")
 
 
 class _Unzipped(BufferedIOBase):
-    """Stops a small file from filling the memory."""
-
     def __init__(self, path: Path, packed: IO[bytes]) -> None:
         self._path, self._packed = path, packed
         self._gzip = gzip.GzipFile(fileobj=packed)
@@ -126,9 +133,5 @@ class _Unzipped(BufferedIOBase):
     def read(self, size: int | None = -1) -> bytes:
         block = self._gzip.read(size)
         self._size += len(block)
-        if self._size > _ALWAYS_UNPACKED and self._size > MAX_EXPANSION * self._packed.tell():
-            raise InputError(
-                f"{self._path}: it unpacks to over {MAX_EXPANSION} times its size, which no real "
-                "text does; if it is sound, unpack it first"
-            )
+        check_expansion(self._path, self._size, self._packed.tell())
         return block

@@ -3,7 +3,7 @@
 import importlib.util
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
@@ -34,7 +34,10 @@ PERSON = (
     "subjectid subject subjects nick user userid username author individual "
     "authorid authorname nickname screenname participant participantid poster sender from"
 )
-LABEL = "label labels class risk truth groundtruth goldentruth"
+LABEL = (
+    "label labels class risk truth groundtruth goldentruth gold goldlabel goldlabels goldenlabel "
+    "goldstandard truelabel truthlabel groundtruthlabel classlabel risklabel subjectlabel userlabel"
+)
 
 WRITINGS: Names = {
     "subject": PERSON,
@@ -45,6 +48,7 @@ WRITINGS: Names = {
     "label": LABEL,
     "thread": "thread",
     "more_threads": "morethreads",
+    "target": "target",
 }
 MESSAGES: Names = {
     "author": "author nick nickname user username sender from name",
@@ -61,6 +65,8 @@ T = TypeVar("T")
 SEPARATORS = "\t,;|"
 HEADER_WITHIN = 50
 
+_NOT_TEXT = ("thread", "more_threads", "target")
+_THREAD_IDS = {"submissionid", "commentid", "parentid", "linkid", "threadid"}
 _LONGEST_HEADER = 1_000_000
 _TOTAL = re.compile(r"(?i)[\W_]*(?:grand )?(?:totals?|subtotal|sum|count|average|mean)\b[\W\d]*")
 
@@ -68,15 +74,23 @@ _TOTAL = re.compile(r"(?i)[\W_]*(?:grand )?(?:totals?|subtotal|sum|count|average
 class Columns:
     """Where a header, or an object's keys, has the columns that we know.
 
-    `by` is the user's name for the subject's column.
+    `by` is the user's name for the subject's column. `convert` turns a cell into a JSON value.
     """
 
-    def __init__(self, header: Sequence[str], names: Names, by: str | None = None) -> None:
-        self.header = header
+    def __init__(
+        self,
+        header: Sequence[str],
+        names: Names,
+        by: str | None = None,
+        convert: Callable[[Any], Any] | None = None,
+    ) -> None:
+        self.header, self._convert = header, convert
         self._plain = list(map(_plain, header))
         # PAN's words may be meant for another of the files, so a table need not have them.
         if by and (by not in CHAT_SUBJECTS or by in self._plain):
             names = names | {"subject": _plain(by)}
+        elif names is WRITINGS and self._has_release_tags():
+            names = names | {"subject": "id"}
         self.positions: dict[str, list[int]] = {}
         for column, known in names.items():
             found = [
@@ -95,7 +109,7 @@ class Columns:
     def has(self, *columns: str) -> bool:
         return all(column in self.positions for column in columns)
 
-    def read(self, cells: Sequence[Any]) -> Row:
+    def read(self, cells: Sequence[Any] | Mapping[int, Any]) -> Row:
         """Where a column goes by several names, every one of them counts. Raises InputError."""
         row = {}
         for column, position in self._single:
@@ -105,12 +119,21 @@ class Columns:
             row[column] = self._combined(column, [cells[position] for position in positions])
         if "date" in row:
             row["date"] = tidy_date(row["date"])
+        if "target" in row:
+            self._check_target(row["target"])
         return row
 
+    def _has_release_tags(self) -> bool:
+        """Among a release's tags, ID is the subject's. Elsewhere it is more often the post's."""
+        has_tags = "info" in self._plain or {"ID", "TEXT"} <= set(self.header)
+        return has_tags and set(PERSON.split()).isdisjoint(self._plain)
+
     def _combined(self, column: str, cells: list[Any]) -> Any:
-        if column in ("thread", "more_threads"):
-            return cells[0]
         try:
+            if self._convert:
+                cells = list(map(self._convert, cells))
+            if column in _NOT_TEXT:
+                return cells[0]
             texts = list(map(strict_text, cells))
         except ValueError as error:
             raise InputError(f"the {column} {error}") from None
@@ -122,6 +145,18 @@ class Columns:
         if column == "subject":
             self._check_one_person(texts)
         return next(filter(str.strip, texts), "")
+
+    def _check_target(self, cell: object) -> None:
+        """An export of threads has bystanders' rows too. Elsewhere a 0 there is only a label."""
+        spelt = "" if cell is None else str(cell).strip().lower()
+        if spelt == "false" or (
+            spelt in ("", "0", "0.0", "no") and not _THREAD_IDS.isdisjoint(self._plain)
+        ):
+            raise InputError(
+                "the column 'target' says that this row is not a subject's. Keep only the rows "
+                "in which it is true, or read the release's JSON to keep the threads; if the "
+                "column holds labels, rename it 'label'"
+            )
 
     def _check_one_person(self, names: list[str]) -> None:
         """In mail and forum exports, `subject` is the topic."""
@@ -221,25 +256,37 @@ def read_table(
 
 
 def without_total(
-    rows: Iterable[tuple[int, T]], as_line: Callable[[T], str], path: Path
+    rows: Iterable[tuple[int, T]], is_total: Callable[[T], object], path: Path
 ) -> Iterator[tuple[int, T]]:
-    """The numbered rows, less a last one that is only a word such as Total, and figures."""
+    """The numbered rows, less a last one that is a spreadsheet's total."""
     last = None
     for row in rows:
         if last:
             yield last
         last = row
-    if last and _TOTAL.fullmatch(as_line(last[1])):
+    if last and is_total(last[1]):
         note(f"{path}, line {last[0]}: passed over, as it is a spreadsheet's total")
     elif last:
         yield last
+
+
+def _is_total(cells: list[str], columns: Columns, path: Path) -> bool:
+    """A word such as Total, and figures. A row with any text is somebody's, whatever the name."""
+    if not _TOTAL.fullmatch(" ".join(cells)):
+        return False
+    texts = columns.positions["text"] + columns.positions.get("title", [])
+    if any(cell.strip() for position, cell in enumerate(cells) if position in texts):
+        note(f"{path}: the last row has a text, so it is read; delete it if it is a total")
+        return False
+    return True
 
 
 def _rows(path: Path, header: Header, quoted: bool | None) -> Iterator[tuple[int, Row]]:
     columns = header.columns
     least = max(map(max, columns.positions.values())) + 1
     most, first_name = len(columns.header), columns.header[0]
-    for number, cells in without_total(_records(path, header, quoted), " ".join, path):
+    records = _records(path, header, quoted)
+    for number, cells in without_total(records, lambda row: _is_total(row, columns, path), path):
         if first_name in cells[0] and [cell.strip(' "\ufeff') for cell in cells] == columns.header:
             continue  # A header met again comes from joining files.
         try:

@@ -14,13 +14,14 @@ from erisk_client.files import check_output, save
 from erisk_client.formats.csv_writing import csv_lines, unguard
 from erisk_client.formats.dates import (
     DAY,
-    day_first_readings,
+    DateColumn,
     has_day,
     has_time,
     order_by_time,
     seconds_of,
     unclear_date,
 )
+from erisk_client.formats.names import report_near_names
 from erisk_client.formats.opening import read_lines
 from erisk_client.formats.tables import SEPARATORS, cells_of
 from erisk_client.formats.xml import EMAIL, Conversation, Message, conversations_xml
@@ -134,6 +135,7 @@ def build(
     # The times tell one collection from another, and say nothing of any nickname.
     salt = hashlib.sha256(repr([float(stretch[0][0]) for stretch in stretches]).encode()).digest()
     pseudonyms = Pseudonyms((e.nickname for stretch in stretches for _, e in stretch), salt)
+    report_near_names(pseudonyms.nicknames.values(), paths[0])
     authors = {pseudonyms.id_of(n) for n in {e.nickname for stretch in kept for _, e in stretch}}
     labelled = _offender_ids(offenders, pseudonyms) if offenders else []
     conversations = (_conversation(stretch, pseudonyms) for stretch in progress(kept, "Writing"))
@@ -149,9 +151,13 @@ def build(
 
 def cut(log: ChatLog, rules: Rules) -> list[_Stretch]:
     """Each channel's messages, parted wherever the silence is longer than the rules allow."""
-    stamps = (entry.stamp for entry in log.entries)
-    orders = day_first_readings(stamps, rules.day_first)
-    readings = [list(_stretches(log, rules.silence * 60, day_first)) for day_first in orders]
+    dates = DateColumn((entry.stamp for entry in log.entries), rules.day_first)
+    if dates.in_seconds:
+        entries = [entry._replace(stamp=dates.respelt(entry.stamp)) for entry in log.entries]
+        log = log._replace(entries=entries)
+    readings = [
+        list(_stretches(log, rules.silence * 60, day_first)) for day_first in dates.readings
+    ]
     shapes = [sorted([entry.line for _, entry in stretch] for stretch in r) for r in readings]
     if shapes[0] != shapes[-1]:
         entry = next(entry for entry in log.entries if has_day(entry.stamp))

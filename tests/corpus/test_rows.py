@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from erisk_client import time_of
 from erisk_client.corpus.read import read_corpus, read_labels
-from erisk_client.corpus.write import write_corpus
+from erisk_client.corpus.write import convert, write_corpus
 from erisk_client.data.corpus import Corpus
 from erisk_client.data.writing import Writing
 from erisk_client.errors import InputError
@@ -20,12 +21,15 @@ def texts(*paths, **choices):
     return {subject: [w.text for w in history] for subject, history in histories.items()}
 
 
-@pytest.fixture(params=["a.csv", "a.jsonl", "a.json"])
+@pytest.fixture(params=["a.csv", "a.jsonl", "a.json", "a.parquet"])
 def saved(request, tmp_path):
     """saved(table): the same rows, given as CSV, in each format."""
 
     def save(table):
         rows = list(csv.DictReader(table.splitlines()))
+        if request.param == "a.parquet":
+            pytest.importorskip("pandas").DataFrame(rows).to_parquet(tmp_path / request.param)
+            return tmp_path / request.param
         lines = "\n".join(map(json.dumps, rows))
         content = {"a.csv": table, "a.jsonl": lines, "a.json": json.dumps(rows)}
         return put(tmp_path / request.param, content[request.param])
@@ -71,6 +75,10 @@ def test_deleted_accounts_are_not_one_person(saved, capsys):
         ("created", ["1600000000000000000", "1600000001000000", "1600000002000"]),
         ("date", ["2024-01-02T10:00+02:00", "2024-01-02 09:00", "2024-01-02T05:00-05:00"]),
         ("number", ["0.00", "2.00", "1.2E+01"]),
+        ("time", ["20000", "31000", "61000"]),
+        ("time", ["9000000", "12345678", "20240101"]),
+        ("date", ["45290.5", "2024-01-01 06:00", "45292.75"]),
+        ("date,time", ["2024-01-01,50000", "2024-01-02,40000", "2024-01-03,31000"]),
         ("created_utc", ["999999999", "1600000000.0", "1600000001"]),
         ("date", ["12/30/2023 9:00", "12/30/2023 10:00", "1/2/2024 8:00"]),
         ("date", ["Mon 14/02/2022", "Wed 02/03/2022", "Fri 18/03/2022"]),
@@ -196,10 +204,124 @@ def test_names_that_differ_only_in_spelling(saved, capsys):
     assert "'zoë' and 'Zoë' are taken as different" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("footer", ["Total,,1", "Subtotal,1,1", "Count:,1,", "Average,,1.5"])
+@pytest.mark.parametrize("footer", ["Total,,1", "Count:,,", "Average,,1.5"])
 def test_a_last_row_of_totals_is_nobody(tmp_path, footer):
     assert texts(put(tmp_path / "a.csv", f"subject,text,n\ns,a,1\n{footer}\n")) == {"s": ["a"]}
-    assert "Total" in texts(put(tmp_path / "a.csv", "subject,text\ns,a\nTotal,my own words\n"))
+
+
+@pytest.mark.parametrize(("name", "text"), [("Count", "???"), ("sum", "42"), ("Total", "my words")])
+def test_a_last_row_with_a_text_is_somebody(tmp_path, name, text):
+    table = put(tmp_path / "a.csv", f"subject,text\ns,a\n{name},{text}\n")
+    assert texts(table) == {"s": ["a"], name: [text]}
+
+
+def test_a_last_label_is_a_total_only_if_it_says_so(tmp_path):
+    assert read_labels(put(tmp_path / "a.txt", "dora 0\nAverage 1\n")) == {"dora": 0, "Average": 1}
+
+
+def times(corpus):
+    return [f"{time_of(w):%d %b %H:%M}" for history in corpus.histories.values() for w in history]
+
+
+@pytest.mark.parametrize(("other", "choices"), [("20/06", {}), ("06/06", {"day_first": True})])
+def test_a_scorer_gets_the_month_that_the_reader_settled(saved, tmp_path, other, choices):
+    rows = f"s,b,04/05/2023 07:10\ns,a,05/04/2023 22:30\nt,c,{other}/2023 12:00\n"
+    path, out = saved(f"subject,text,date\n{rows}"), tmp_path / "converted.csv"
+    expected = ["05 Apr 22:30", "04 May 07:10", f"{other[:2]} Jun 12:00"]
+    assert times(convert(path, (), out, False, **choices)) == expected
+    assert times(read_corpus(out)) == expected
+
+
+def test_one_file_of_a_release_settles_the_dates_of_the_others(tmp_path):
+    put(tmp_path / "xml/s.xml", individual("s", [("04/05/2023 07:10", "", "a")]))
+    put(tmp_path / "xml/t.xml", individual("t", [("20/06/2023 12:00", "", "b")]))
+    for subject, date in [("s", "04/05/2023 07:10"), ("t", "20/06/2023 12:00")]:
+        thread = released_thread(subject, 0, date, "", "a")
+        put(tmp_path / f"json/{subject}.json", json.dumps([thread]))
+    assert times(read_corpus(tmp_path / "xml")) == ["04 May 07:10", "20 Jun 12:00"]
+    threads = read_corpus(tmp_path / "json")
+    assert times(threads) == ["04 May 07:10", "20 Jun 12:00"]
+    assert threads.histories["s"][0].thread.comments[0].date == "2023-05-04 07:10:00"
+
+
+def test_times_that_nothing_settles_are_not_read_in_silence(saved, capsys):
+    table = "subject,text,date\ns,a,04/05/2023 07:10\n"
+    assert times(read_corpus(saved(table))) == ["05 Apr 07:10"]
+    assert "unless you pass --day-first" in capsys.readouterr().err
+    with pytest.raises(InputError, match=r"both orders.*--day-first"):
+        read_corpus(saved(table + "t,b,20/06/2023 12:00\nu,c,06/20/2023 12:00\n"))
+
+
+def test_a_scorer_gets_seconds_from_a_column_of_seconds(saved):
+    corpus = read_corpus(saved("subject,text,time\ns,b,72000\ns,a,36000\n"))
+    assert times(corpus) == ["01 Jan 10:00", "01 Jan 20:00"]
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        ["04/05/2023 07:10", "04/25/2023 07:10"],
+        ["14/05/2023 07:10", "06/06/2023 07:10"],
+        ["04/05/2023", "20/06/2023"],
+        ["45292.75", "45293", "0"],
+        ["1700000000", "7"],
+    ],
+)
+def test_dates_that_need_no_settling_keep_their_spelling(saved, dates):
+    """An unfinished replay knows its corpus by them."""
+    rows = "".join(f"s{n},a,{date}\n" for n, date in enumerate(dates))
+    assert [w.date for w in read_corpus(saved(f"subject,text,date\n{rows}")).round(0)] == dates
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "user_id,target,body\ndora,TRUE,one\npasser,FALSE,two\n",
+        "user_id,target,body,parent_id\ndora,1,one,\npasser,0,two,t\n",
+        "user_id,target,body,comment_id\ndora,True,one,c\npasser,,two,d\n",
+    ],
+)
+def test_bystanders_do_not_become_subjects(saved, table):
+    with pytest.raises(InputError, match="the column 'target'"):
+        texts(saved(table))
+
+
+def test_a_target_that_marks_no_bystander_is_passed_over(saved):
+    assert len(texts(saved("user_id,target,body\ndora,1,one\neli,0,two\n"))) == 2
+    assert len(texts(saved("user_id,target,body,parent_id\ndora,True,one,t\n"))) == 1
+
+
+def test_id_is_the_subject_only_among_a_releases_tags(saved):
+    for header in ("ID,DATE,TEXT", "id,info,text"):
+        assert texts(saved(f"{header}\ns,,one\ns,,two\n")) == {"s": ["one", "two"]}
+    assert texts(saved("ID,user,TEXT\n7,s,one\n")) == {"s": ["one"]}
+    with pytest.raises(InputError, match="subject"):
+        texts(saved("id,date,text\n7,,one\n"))
+
+
+@pytest.mark.parametrize("column", ["Gold label", "true_label", "ground_truth"])
+def test_a_label_column_goes_by_several_names(saved, column):
+    assert read_labels(saved(f"user,{column},text\ns,0,a\nt,1,b\n")) == {"s": 0, "t": 1}
+
+
+@pytest.mark.parametrize("file", ["zoë.json", "zoe\u0308.json", "subject7.json"])
+@pytest.mark.parametrize("spelling", ["zoë\t", "zoe\u0308", "Zoë", ""])
+def test_a_targets_post_is_read_however_it_spells_the_name(tmp_path, file, spelling):
+    threads = [
+        released_thread(name, 0, f"2024-01-0{n} 10:00", "", f"reply {n}")
+        for n, name in enumerate(["zoë", spelling], 1)
+    ]
+    assert list(texts(put(tmp_path / file, json.dumps(threads))).values()) == [
+        ["reply 1", "reply 2"]
+    ]
+
+
+def test_a_second_target_is_reported(tmp_path, capsys):
+    threads = json.dumps([released_thread(name, 0, "2024-01-01", "", name) for name in "st"])
+    assert texts(put(tmp_path / "s.json", threads)) == {"s": ["s", ""]}
+    assert "t is marked as the target too" in capsys.readouterr().err
+    with pytest.raises(InputError, match="2 authors are marked"):
+        texts(put(tmp_path / "u.json", threads))
 
 
 def test_a_rows_text_and_its_thread_are_both_read(tmp_path):

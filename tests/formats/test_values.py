@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from erisk_client.errors import InputError
 from erisk_client.formats import opening
-from erisk_client.formats.dates import order_by_date, seconds_of
+from erisk_client.formats.dates import DateColumn, seconds_of
 from erisk_client.formats.json_values import parse_json
 
 
@@ -56,7 +56,8 @@ def test_a_spreadsheets_serial_number_is_a_date():
 
 
 def test_a_weekday_does_not_hide_that_the_day_comes_first():
-    assert order_by_date(["Wed 02/03/2022", "Mon 14/02/2022", "Fri 18/03/2022"]) == [1, 0, 2]
+    dates = ["Wed 02/03/2022", "Mon 14/02/2022", "Fri 18/03/2022"]
+    assert DateColumn(dates).order(dates) == [1, 0, 2]
 
 
 @pytest.mark.parametrize("block", [1, 2, 7, 1000])

@@ -193,6 +193,18 @@ def test_files_are_private_and_kept(build, tmp_path):
     assert "uses that file" in build(log, "--force", name="names.csv", fails=True)
 
 
+def test_near_identical_nicknames_are_reported(build, erisk):
+    build("10:00 <dora> one\n10:01 <DORA> two\n10:02 <dorian> three\n")
+    assert "different people" not in erisk.notes
+    build("10:00 <dora> one\n10:01 <dora_> two\n10:02 <Zoë> three\n10:03 <zoe> four\n", "--force")
+    assert "'dora' and 'dora_', 'Zoë' and 'zoe' are taken as different people" in erisk.notes
+
+
+def test_a_column_of_seconds_is_read_in_one_way(build):
+    table = "time,author,text\n30060,b,two\n29940,a,one\n"
+    assert build(table, name="log.csv") == [[("a", "08:19", "one"), ("b", "08:21", "two")]]
+
+
 def test_mentions():
     names = Pseudonyms(["Zoë Lee", "[max]_2", "I", "小明", "ZOË LEE"], b"")
     zoe, max_, _, ming = names.nicknames
