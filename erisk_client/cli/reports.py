@@ -4,7 +4,7 @@ import json
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -13,10 +13,7 @@ from erisk_client.cli.options import AllowCode, Db, EnvFile
 from erisk_client.errors import EriskError, InputError
 from erisk_client.terminal import note
 
-if TYPE_CHECKING:
-    from erisk_client.evaluation.truth import Truth
-    from erisk_client.store.snapshot import Snapshot
-
+_FORMS_WITHOUT_NOTES = ("json", "csv")
 
 Form = Annotated[
     Literal["table", "json", "csv", "markdown", "latex"],
@@ -63,16 +60,6 @@ def only_one(given: list[Path], option: str, advice: str = "") -> Path:
     return given[0]
 
 
-def truth_of(campaign: "Snapshot", labels: list[Path], skip_unlabelled: bool) -> "Truth":
-    from erisk_client.corpus.read import read_labels
-    from erisk_client.evaluation.truth import match_labels
-
-    file = only_one(labels, "--labels")
-    truth = match_labels(campaign, read_labels(file), str(file), skip_unlabelled)
-    warn(truth.remarks)
-    return truth
-
-
 def warn(remarks: list[str]) -> None:
     for remark in remarks:
         note(f"warning: {remark}")
@@ -96,10 +83,6 @@ def range_of(text: str | None) -> range | None:
     raise InputError(
         f"--rounds {text}: expected a round or a rising range, such as 7, 0-99 or 100-"
     )
-
-
-def print_json(result: object) -> None:
-    print(json.dumps(result, indent=2))
 
 
 app = typer.Typer()
@@ -138,12 +121,11 @@ def status(
 ) -> None:
     """Show a campaign's state, round, alerts and pace."""
     from erisk_client.report import status as view
-    from erisk_client.report.watch import watch as follow
 
     if watch:
         if check:
             raise InputError("--watch and --check cannot be used together")
-        follow(db_of(db, env_file), interval, as_json)
+        view.watch(db_of(db, env_file), interval, as_json)
         return
     try:
         now = view.read_status(db := db_of(db, env_file))
@@ -152,7 +134,7 @@ def status(
         raise (EriskError(str(error)) if check else error) from None
     trouble = view.trouble(now, max_quiet) if check else None
     if as_json:
-        print_json(now)
+        print(json.dumps(now, indent=2))
     elif not trouble:
         print(view.status_line(now) if check else view.status_text(now))
     if trouble:
@@ -172,19 +154,13 @@ def timings(
     env_file: EnvFile = None,
 ) -> None:
     """Show where a campaign's time went, and on what hardware."""
-    from erisk_client.report.tables import render
-    from erisk_client.report.timing_tables import VIEWS, timings_text
+    from erisk_client.report.timing_tables import timings_text
     from erisk_client.report.timings import account
     from erisk_client.store.snapshot import snapshot
 
     with snapshot(one_db(db, env_file)) as campaign:
         time = account(campaign, range_of(rounds))
-    if as_json or form == "json":
-        print_json(time)
-    elif by or form == "csv":
-        print(render([VIEWS[by or "stage"](time)], form))
-    else:
-        print(timings_text(time, form))
+    print(timings_text(time, "json" if as_json else form, by))
 
 
 @app.command()
@@ -202,25 +178,18 @@ def evaluate(
 ) -> None:
     """Measure each run's decisions and rankings as the lab does."""
     from erisk_client.evaluation.bootstrap import RESAMPLES
-    from erisk_client.evaluation.campaign import measure_campaign
-    from erisk_client.report import measures
-    from erisk_client.report.tables import BOLD_FORMS, render
-    from erisk_client.store.snapshot import snapshot
+    from erisk_client.evaluation.campaign import read_measures
+    from erisk_client.report.measures import caveats, measures_text
 
     form = "json" if as_json else form
-    bold = form in BOLD_FORMS
-    resamples = RESAMPLES if intervals or bold or form == "json" else 0
-    with snapshot(one_db(db, env_file)) as campaign:
-        truth = truth_of(campaign, labels, skip_unlabelled)
-        measured = measure_campaign(campaign, truth, penalty_of(penalty), resamples)
-    if form in ("json", "csv"):
-        warn(measures.caveats(measured))
-    if form == "json":
-        print_json(measured.records())
-    elif form == "csv":
-        print(render([measures.flat_table(measured, intervals)], form))
-    else:
-        print(render(measures.all_tables(measured, intervals, bold), form))
+    # The other forms need the intervals in any case: JSON holds them, and they decide what is bold.
+    resamples = 0 if form in ("table", "csv") and not intervals else RESAMPLES
+    path, file = one_db(db, env_file), only_one(labels, "--labels")
+    measured = read_measures(path, file, penalty_of(penalty), skip_unlabelled, resamples)
+    warn(measured.truth.remarks)
+    if form in _FORMS_WITHOUT_NOTES:
+        warn(caveats({"": measured}))
+    print(measures_text(measured, form, intervals))
 
 
 @app.command()
@@ -254,24 +223,16 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Put runs side by side, and show which differences are beyond noise."""
-    from erisk_client.corpus.read import read_labels
-    from erisk_client.evaluation.comparison import read_comparison
-    from erisk_client.report import comparison as views
-    from erisk_client.report.tables import BOLD_FORMS, render
+    from erisk_client.evaluation.campaign import read_comparison
+    from erisk_client.report.measures import caveats, comparison_text
 
     form, measures = "json" if as_json else form, measure or []
-    file = only_one(labels, "--labels")
-    found = read_comparison(db, read_labels(file), str(file), penalty_of(penalty), skip_unlabelled)
-    views.check_choices(found, measures, against)
+    found = read_comparison(db, only_one(labels, "--labels"), penalty_of(penalty), skip_unlabelled)
+    found.check_choices(measures, against)
     warn(found.remarks)
-    if form in ("json", "csv"):
-        warn(views.all_caveats(found))
-    if form == "json":
-        print_json(found.record(measures, against))
-    elif form == "csv":
-        print(render([views.flat_differences(found.differences(measures, against))], form))
-    else:
-        print(render(views.all_tables(found, measures, against, form in BOLD_FORMS), form))
+    if form in _FORMS_WITHOUT_NOTES:
+        warn(caveats(found.campaigns))
+    print(comparison_text(found, form, measures, against))
 
 
 @app.command()
@@ -287,15 +248,14 @@ def export(
 ) -> None:
     """Print every answer as CSV: round, run, subject, decision and score."""
     from erisk_client.files import save
+    from erisk_client.report.export import doubts
     from erisk_client.report.export import export as rows
     from erisk_client.report.output import check_free
-    from erisk_client.store.snapshot import incident_summary, snapshot
+    from erisk_client.store.snapshot import snapshot
 
     path = one_db(db, env_file)
     with snapshot(path) as campaign:
-        kinds = [each.kind for each in campaign.incidents()]
-        if doubts := incident_summary(kind for kind in kinds if kind in ("stale", "unsure", "gap")):
-            warn([f"these are the answers as computed; at the lab, the campaign has {doubts}"])
+        warn(doubts(campaign))
         chunks = rows(campaign, run, range_of(rounds), to_terminal=not out and sys.stdout.isatty())
         if out:
             check_free(out, path, force)
@@ -331,29 +291,15 @@ def report(
     env_file: EnvFile = None,
 ) -> None:
     """Write a campaign's figures and tables to one HTML file that works offline."""
-    from erisk_client.files import save
-    from erisk_client.report.html import mark
     from erisk_client.report.output import check_free
     from erisk_client.report.page import Report
-    from erisk_client.store.lock import is_running
-    from erisk_client.store.snapshot import snapshot
 
-    path = one_db(db, env_file)
-    check_free(out, path, force, mark("report"))
-    was_running = is_running(path)
-    with snapshot(path) as campaign:
-        truth = truth_of(campaign, labels, skip_unlabelled) if labels else None
-        page = Report(campaign, truth, penalty_of(penalty), was_running, with_posts)
-    plots = {}
-    if figures:
-        figures.mkdir(parents=True, exist_ok=True)
-        plots = {figures / f"{plot.name}.{figure_format}": plot for plot in page.plots}
-    for file in plots:
-        check_free(file, path, force)
-    save(out, [page.html()])
-    for file, plot in plots.items():
-        save(file, [plot.render(figure_format, narrow)])
-    note(f"Wrote {out}" + (f", and its figures in {figures}" if plots else ""))
+    path, file = one_db(db, env_file), only_one(labels, "--labels") if labels else None
+    check_free(out, path, force, "report")
+    page = Report(path, file, penalty_of(penalty), skip_unlabelled, with_posts)
+    warn(page.remarks)
+    page.save(out, figures, figure_format, narrow, force)
+    note(f"Wrote {out}" + (f", and its figures in {figures}" if figures else ""))
 
 
 @app.command()
@@ -393,14 +339,13 @@ def explain(
     from erisk_client.files import save
     from erisk_client.report import explain_views as views
     from erisk_client.report.explain import ask_models, read_why
-    from erisk_client.report.html import mark
     from erisk_client.report.output import check_free
     from erisk_client.store.snapshot import snapshot
 
     path = one_db(db, env_file)
     settings = read_environment({"models": models, "allow_code": allow_code}, env_file)
     if out:
-        check_free(out, path, force, mark("explain"))
+        check_free(out, path, force, "explain")
     with snapshot(path) as campaign:
         why = read_why(campaign, subject, run, at)
     folder, trusted = settings.models or campaign.models, settings.allow_code
@@ -409,6 +354,6 @@ def explain(
         save(out, [views.explanation_page(why, top)])
         note(f"Wrote {out}")
     if as_json:
-        print_json(views.explanation_record(why))
+        print(json.dumps(views.explanation_record(why), indent=2))
     elif not out:
         print(views.explanation_text(why, top))

@@ -8,10 +8,16 @@ from erisk_client.campaign.log import LogFormat
 from erisk_client.corpus.read import read_corpus
 from erisk_client.demo.synthetic import write_halves
 from erisk_client.errors import InputError
+from erisk_client.evaluation.campaign import read_measures
 from erisk_client.lab.practice.hosting import serving
 from erisk_client.lab.practice.server import PracticeLab
 from erisk_client.lab.settings import Settings
 from erisk_client.lineup.parse import read_lineup
+from erisk_client.report.measures import decision_table
+from erisk_client.report.tables import as_text
+from erisk_client.report.timing_tables import by_stage, headline
+from erisk_client.report.timings import account
+from erisk_client.store.snapshot import snapshot
 from erisk_client.terminal import note
 from erisk_client.training.train import train
 
@@ -41,3 +47,13 @@ def run_demo(folder: Path) -> None:
         note(f"3/3 Running {ROUNDS} rounds against the practice server at {server}")
         settings = Settings(server, secrets.token_hex(20))
         run_campaign(models, settings, folder / "campaign.db", log_format=LogFormat.AUTO)
+
+
+def demo_summary(folder: Path) -> str:
+    """The measures and the timings of the demo's campaign."""
+    db = folder / "campaign.db"
+    measured = read_measures(db, folder / "test-labels.txt", resamples=0)
+    with snapshot(db) as campaign:
+        time = account(campaign)
+    blocks = [as_text(decision_table(measured)), "\n".join(headline(time)), as_text(by_stage(time))]
+    return "\n\n".join(blocks)

@@ -4,12 +4,9 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from erisk_client.corpus.read import Labels, Paths, as_labels, as_paths
-from erisk_client.evaluation.campaign import measure_campaign
-from erisk_client.evaluation.comparison import read_comparison
+from erisk_client.corpus.read import Labels, Paths, as_paths
+from erisk_client.evaluation.campaign import read_comparison, read_measures
 from erisk_client.evaluation.decisions import PENALTY
-from erisk_client.evaluation.truth import match_labels
-from erisk_client.store.snapshot import snapshot
 
 
 def evaluate(
@@ -27,11 +24,9 @@ def evaluate(
         for run in evaluate("try.db", "test-labels.txt"):
             print(run["name"], run["f_latency"])
     """
-    with snapshot(Path(db)) as campaign:
-        truth = match_labels(campaign, as_labels(labels), skip_unlabelled=skip_unlabelled)
-        for remark in truth.remarks:
-            warnings.warn(remark, stacklevel=2)
-        return measure_campaign(campaign, truth, penalty).records()
+    measured = read_measures(Path(db), labels, penalty, skip_unlabelled)
+    _warn(measured.truth.remarks)
+    return measured.records()
 
 
 def compare(
@@ -47,7 +42,11 @@ def compare(
         found = compare(["sent.db", "ablation.db"], "test-labels.txt")
         print([row for row in found["differences"] if row["beyond_noise"]])
     """
-    found = read_comparison(as_paths(dbs), as_labels(labels), "labels", penalty, skip_unlabelled)
-    for remark in found.remarks:
-        warnings.warn(remark, stacklevel=2)
+    found = read_comparison(as_paths(dbs), labels, penalty, skip_unlabelled)
+    _warn(found.remarks)
     return found.record()
+
+
+def _warn(remarks: list[str]) -> None:
+    for remark in remarks:
+        warnings.warn(remark, stacklevel=3)

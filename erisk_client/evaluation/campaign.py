@@ -1,22 +1,63 @@
-"""A stored campaign measured against labels."""
+"""Stored campaigns measured against labels, alone or side by side."""
 
 import math
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import combinations
 from pathlib import Path
+from string import ascii_uppercase
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from erisk_client.corpus.read import Labels
 from erisk_client.errors import InputError
 from erisk_client.evaluation.bootstrap import RESAMPLES, Bootstrap, Estimate
-from erisk_client.evaluation.decisions import MEASURES, PENALTY
-from erisk_client.evaluation.filed import Filed
+from erisk_client.evaluation.decisions import LOWER_IS_BETTER, MEASURES, PENALTY
 from erisk_client.evaluation.ranking import RANKED_AFTER
-from erisk_client.evaluation.truth import Truth
-from erisk_client.store.snapshot import Snapshot
+from erisk_client.evaluation.truth import Truth, read_truths
+from erisk_client.store.schema import MISSED, STALE
+from erisk_client.store.snapshot import Snapshot, snapshot
 
 Estimates = dict[str, Estimate]
+
+
+class Filed:
+    """A run's answers as the lab filed them.
+
+    They are the stored answers, less two kinds that were never sent: a stale one, whose place an
+    older answer took, and a missed one, whose round went by without this database.
+    """
+
+    def __init__(self, campaign: Snapshot, run: int) -> None:
+        self._campaign = campaign
+        self._run = run
+        self.stale_rounds = self._rounds_with(STALE)
+        self.missed_rounds = self._rounds_with(MISSED)
+        self.unsure_rounds = sorted(
+            {row.round for row in campaign.incidents() if (row.kind, row.run) == ("unsure", run)}
+        )
+        """Their answers were sent, but the lab may hold older ones. They count as filed."""
+        self._unsent = {*self.stale_rounds, *self.missed_rounds}
+
+    def delays(self) -> NDArray[np.int64]:
+        """By subject. An alert first raised in an unsent answer arrived with the next one."""
+        delays: NDArray[np.int64] = self._campaign.delays[self._run].copy()
+        for number in sorted(self._unsent):
+            is_last = number == self._campaign.rounds[-1].number
+            delays[delays == number + 1] = 0 if is_last else number + 2
+        return delays
+
+    def scores(self, number: int) -> NDArray[np.float64]:
+        """By subject. For an unsent answer, those of the latest one before it that was sent."""
+        while number > 0 and number in self._unsent:
+            number -= 1
+        return self._campaign.answer(self._run, number).scores
+
+    def _rounds_with(self, status: str) -> list[int]:
+        return [number for number, run in self._campaign.answers_with(status) if run == self._run]
 
 
 @dataclass(frozen=True)
@@ -104,6 +145,18 @@ def intervals(estimates: Estimates) -> dict[str, list[float] | None]:
     return {name: list(interval) if interval else None for name, interval in found.items()}
 
 
+def read_measures(
+    db: Path,
+    labels: Labels,
+    p: float = PENALTY,
+    skip_unlabelled: bool = False,
+    resamples: int = RESAMPLES,
+) -> CampaignMeasures:
+    with snapshot(db) as campaign:
+        (truth,) = read_truths([campaign], labels, skip_unlabelled)
+        return measure_campaign(campaign, truth, p, resamples)
+
+
 def measure_campaign(
     campaign: Snapshot, truth: Truth, p: float = PENALTY, resamples: int = RESAMPLES
 ) -> CampaignMeasures:
@@ -157,3 +210,134 @@ def _first_writings(campaign: Snapshot) -> NDArray[np.int64]:
         newcomers = active[delays[active] == 0]
         delays[newcomers] = number + 1
     return delays
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The runs of one or several campaigns, measured on the same resamples of the same subjects."""
+
+    campaigns: dict[str, CampaignMeasures]
+    """By letter."""
+    remarks: list[str]
+    """Who was left out, and what else makes the campaigns unequal."""
+
+    @property
+    def runs(self) -> dict[str, RunMeasures]:
+        """By id: the campaign's letter and the run's number."""
+        return {
+            f"{letter}{run.number}": run
+            for letter, campaign in self.campaigns.items()
+            for run in campaign.runs
+        }
+
+    @property
+    def measures(self) -> list[str]:
+        """The measures that every run has."""
+        every = [run.estimates for run in self.runs.values()]
+        return [name for name in every[0] if all(name in estimates for estimates in every)]
+
+    def check_choices(self, measures: Iterable[str], against: str | None) -> None:
+        for measure in measures:
+            if measure not in self.measures:
+                raise InputError(f"--measure {measure}: choose from {', '.join(self.measures)}")
+        if against is not None and against not in self.runs:
+            raise InputError(f"--against {against}: choose from {', '.join(self.runs)}")
+
+    def _run_records(self) -> list[dict[str, Any]]:
+        return [
+            {"id": f"{letter}{record['run']}", "db": str(campaign.path), **record}
+            for letter, campaign in self.campaigns.items()
+            for record in campaign.records()
+        ]
+
+    def record(self, measures: Iterable[str] = (), against: str | None = None) -> dict[str, Any]:
+        """What `erisk compare --json` prints."""
+        return {"runs": self._run_records(), "differences": self.differences(measures, against)}
+
+    def differences(
+        self, measures: Iterable[str] = (), against: str | None = None
+    ) -> list[dict[str, Any]]:
+        """One run's value less another's. By default, for every measure and every pair."""
+        estimates = {id_: run.estimates for id_, run in self.runs.items()}
+        if against:
+            pairs = [(against, id_) for id_ in estimates if id_ != against]
+        else:
+            pairs = list(combinations(estimates, 2))
+        rows = []
+        for measure in measures or self.measures:
+            for other, id_ in pairs:
+                ours, theirs = estimates[id_][measure], estimates[other][measure]
+                difference = ours - theirs
+                rows.append(
+                    {
+                        "measure": measure,
+                        "id": id_,
+                        "against": other,
+                        **values({"value": ours, "against_value": theirs}),
+                        **values({"difference": difference}),
+                        **intervals({"interval": difference}),
+                        "beyond_noise": difference.beyond_noise,
+                    }
+                )
+        return rows
+
+
+def read_comparison(
+    dbs: Sequence[Path], labels: Labels, p: float, skip_unlabelled: bool
+) -> Comparison:
+    if not 1 <= len(dbs) <= len(ascii_uppercase):
+        raise InputError(f"compare takes 1 to {len(ascii_uppercase)} campaigns, not {len(dbs)}")
+    with ExitStack() as stack:
+        campaigns = [stack.enter_context(snapshot(db)) for db in dbs]
+        for campaign in campaigns:
+            if not campaign.rounds:
+                raise InputError(f"{campaign.path}: no round has been answered yet")
+        truths = read_truths(campaigns, labels, skip_unlabelled)
+        shared = _shared_subjects(truths)
+        measured = {
+            letter: measure_campaign(campaign, truth.only(shared), p)
+            for letter, campaign, truth in zip(ascii_uppercase, campaigns, truths, strict=False)
+        }
+
+    remarks = [remark for truth in truths for remark in truth.remarks]
+    if any(len(truth.names) > len(shared) for truth in truths):
+        remarks.append(
+            f"the campaigns' subjects differ, so only the {len(shared):,} in all are measured"
+        )
+    if len({each.rounds for each in measured.values()}) > 1:
+        lengths = ", ".join(f"{each.rounds:,} in {letter}" for letter, each in measured.items())
+        remarks.append(f"the campaigns have different numbers of rounds: {lengths}")
+    return Comparison(measured, remarks)
+
+
+def _shared_subjects(truths: Sequence[Truth]) -> set[str]:
+    shared = set.intersection(*(set(truth.names) for truth in truths))
+    if len(set(truths[0].only(shared).positive)) < 2:
+        raise InputError(
+            "the campaigns must share at least one positive and one negative subject; "
+            "use erisk evaluate on each"
+        )
+    return shared
+
+
+def best_first(measure: str, estimates: Mapping[str, Estimate]) -> list[str]:
+    """The keys in order of merit, with undefined values last."""
+
+    def loss(key: str) -> float:
+        value = estimates[key].value
+        if math.isnan(value):
+            return math.inf
+        return value if measure in LOWER_IS_BETTER else -value
+
+    return sorted(estimates, key=loss)
+
+
+def clear_leaders(measure: str, estimates: Mapping[str, Estimate]) -> list[str]:
+    """The best run, if it leads every other beyond noise. Runs that never differ count as one."""
+    best = estimates[best_first(measure, estimates)[0]]
+    leads = {key: best - each for key, each in estimates.items() if not math.isnan(each.value)}
+    leaders = [key for key, lead in leads.items() if lead.always_zero]
+    rivals = [lead for key, lead in leads.items() if key not in leaders]
+    if rivals and all(lead.beyond_noise for lead in rivals):
+        return leaders
+    return []

@@ -1,9 +1,11 @@
-"""Measures of how well a run's scores put the positives first."""
+"""How well a run's scores put the positives first, and how far runs agree with one another."""
 
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.stats import spearmanr
 
 RANKED_AFTER = (1, 100, 250, 500, 1000)
 """The numbers of writings after which the lab has ranked the subjects, in one year or another."""
@@ -58,3 +60,20 @@ def _ndcg(top: NDArray[np.bool_], positives: ArrayLike) -> NDArray[np.float64]:
     gain, ideal = (weights * top).sum(-1), (weights * ideal_top).sum(-1)
     # The ideal is at least 1 unless there is no positive, and then the gain is 0.
     return np.asarray(gain / np.maximum(ideal, 1))
+
+
+def alert_overlap(alerted: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Jaccard's index for each pair of rows; NaN where neither has an alert."""
+    both = (alerted[:, None] & alerted).sum(-1)
+    either = (alerted[:, None] | alerted).sum(-1)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(both / either)
+
+
+def rank_correlation(scores: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Spearman's coefficient for each pair of rows; NaN where a row is all ties."""
+    correlation = np.full((len(scores), len(scores)), np.nan)
+    varying = [run for run, row in enumerate(scores) if row.min() < row.max()]
+    for one, other in product(varying, varying):
+        correlation[one, other] = spearmanr(scores[one], scores[other]).statistic
+    return correlation

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from erisk_client.corpus.read import Labels, as_labels
 from erisk_client.errors import InputError
 from erisk_client.store.snapshot import Snapshot
 
@@ -31,6 +32,15 @@ class Truth:
         kept = np.array([name in names for name in self.names], dtype=bool)
         kept_names = [name for name in self.names if name in names]
         return Truth(self.ids[kept], self.positive[kept], kept_names, self.remarks)
+
+
+def read_truths(
+    campaigns: Sequence[Snapshot], labels: Labels, skip_unlabelled: bool = False
+) -> list[Truth]:
+    """Reads the labels once, since they may come from a pipe or a large corpus."""
+    source = "labels" if isinstance(labels, Mapping) else str(labels)
+    read = as_labels(labels)
+    return [match_labels(campaign, read, source, skip_unlabelled) for campaign in campaigns]
 
 
 def match_labels(

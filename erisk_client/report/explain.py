@@ -13,7 +13,8 @@ from erisk_client.data.writing import Writing
 from erisk_client.errors import EriskError, InputError
 from erisk_client.formats.threads import merged
 from erisk_client.model.scorer import LOWEST_SCORE
-from erisk_client.report.history import Period, covers, periods
+from erisk_client.report.status import covers, periods
+from erisk_client.report.tables import Record
 from erisk_client.store.snapshot import RunPeriod, Snapshot, StoredRun
 from erisk_client.terminal import progress
 
@@ -23,6 +24,10 @@ if TYPE_CHECKING:
 
 ANY_SCORE = -1e15
 """A threshold below this is no real one: tuning chose to alert on everyone."""
+
+
+def shown_score(score: float) -> str:
+    return "not scored" if score == LOWEST_SCORE else f"{score:.4f}"
 
 
 class Moment(NamedTuple):
@@ -77,7 +82,7 @@ class Why:
     subject: str
     period: RunPeriod
     """What the run was in the round explained."""
-    periods: list[Period]
+    periods: list[Record]
     """All that it has been."""
     alert_round: int | None
     history: list[Moment]

@@ -1,14 +1,24 @@
 """An explanation as text, as JSON and as a page."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from erisk_client.model.scorer import LOWEST_SCORE
-from erisk_client.report.explain import ANY_SCORE, Moment, Why
-from erisk_client.report.history import covers, history_table, was_rebuilt
-from erisk_client.report.tables import Column, Table, as_text, count, excerpt, fixed, plural
+from erisk_client.report.explain import ANY_SCORE, Moment, Why, shown_score
+from erisk_client.report.output import render_page
+from erisk_client.report.status import covers, history_table, was_rebuilt
+from erisk_client.report.tables import (
+    Column,
+    Record,
+    Table,
+    as_text,
+    count,
+    excerpt,
+    fixed,
+    plural,
+    signed,
+)
 from erisk_client.terminal import printable
 
 if TYPE_CHECKING:
@@ -21,14 +31,6 @@ _STEPS, _TRACK = 12, 31
 
 def _number(value: float) -> str:
     return f"{value:.4f}"
-
-
-def _score(value: float) -> str:
-    return "not scored" if value == LOWEST_SCORE else _number(value)
-
-
-def _signed(value: float) -> str:
-    return f"{value:+.4f}"
 
 
 def _threshold(value: float) -> str:
@@ -64,8 +66,8 @@ def headline(why: Why) -> list[str]:
 def moves_table(why: Why, top: int, length: int) -> Table:
     columns = [
         Column("round", "Round", str),
-        Column("change", "Change", _signed),
-        Column("score", "Score", _score),
+        Column("change", "Change", signed(4)),
+        Column("score", "Score", shown_score),
         Column("text", "Writing"),
     ]
     rows = [
@@ -101,7 +103,7 @@ def words_table(why: Why, explanation: "Explanation", top: int) -> Table:
     columns = [
         Column("word", "Word"),
         Column("times", "Times", count),
-        Column("contribution", "Contribution", _signed),
+        Column("contribution", "Contribution", signed(4)),
     ]
     rows = [word._asdict() | {"word": excerpt(word.word, 40)} for word in shown]
     return Table("The words that moved the score most", columns, rows, footer, note)
@@ -109,7 +111,7 @@ def words_table(why: Why, explanation: "Explanation", top: int) -> Table:
 
 def matches_table(why: Why, top: int, length: int) -> Table:
     """A sentence that the subject repeats is listed once."""
-    rows: dict[tuple[str, str], dict[str, Any]] = {}
+    rows: dict[tuple[str, str], Record] = {}
     for match in why.matches:
         row = match._asdict() | {"text": excerpt(match.sentence, length)}
         rows.setdefault((match.sentence, match.symptom), row)
@@ -177,7 +179,7 @@ def _score_table(why: Why) -> Table:
 
     columns = [
         Column("round", "Round", str),
-        Column("score", "Score", _score),
+        Column("score", "Score", shown_score),
         Column("threshold", "Threshold", _threshold),
         Column("track", "o score, | threshold"),
     ]
@@ -185,7 +187,7 @@ def _score_table(why: Why) -> Table:
     return Table("The score over time", columns, rows)
 
 
-def explanation_record(why: Why) -> dict[str, Any]:
+def explanation_record(why: Why) -> Record:
     explanation = why.explanation
     return {
         "subject": why.subject,
@@ -213,8 +215,7 @@ def explanation_record(why: Why) -> dict[str, Any]:
 
 def explanation_page(why: Why, top: int) -> bytes:
     # Matplotlib takes a second to import, which the other two views do not need.
-    from erisk_client.report.figures.scores import against_threshold
-    from erisk_client.report.html import render_page
+    from erisk_client.report.figures import against_threshold
 
     moves = sorted(why.largest_moves(SHADED), key=lambda move: move.round)
     return render_page(
@@ -224,6 +225,6 @@ def explanation_page(why: Why, top: int) -> bytes:
         plot=against_threshold(why),
         tables=_tables(why, top, 200),
         moves=moves,
-        score=_score,
+        score=shown_score,
         strongest=max((abs(value) for move in moves for _, value in move.words), default=0),
     )

@@ -6,8 +6,17 @@ import msgspec
 import numpy as np
 
 from erisk_client.formats.csv_writing import csv_field
-from erisk_client.store.snapshot import Snapshot
+from erisk_client.store.snapshot import Snapshot, incident_summary
 from erisk_client.terminal import printable
+
+
+def doubts(campaign: Snapshot) -> list[str]:
+    """Why the lab may hold other answers than these."""
+    kinds = [each.kind for each in campaign.incidents() if each.kind in ("stale", "unsure", "gap")]
+    if not kinds:
+        return []
+    summary = incident_summary(kinds)
+    return [f"these are the answers as computed; at the lab, the campaign has {summary}"]
 
 
 def export(

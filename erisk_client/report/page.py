@@ -1,26 +1,32 @@
 """The report: a campaign's figures and tables on one page."""
 
 import time
+from pathlib import Path
 from typing import Any
 
+from erisk_client.corpus.read import Labels
 from erisk_client.evaluation.campaign import CampaignMeasures, measure_campaign
-from erisk_client.evaluation.sweep import read_scores, sweep
-from erisk_client.evaluation.truth import Truth
+from erisk_client.evaluation.truth import Truth, read_truths
+from erisk_client.files import save
 from erisk_client.report import timing_tables
-from erisk_client.report.figures.alerts import agreement, alerts_over_time
-from erisk_client.report.figures.plot import Plot
-from erisk_client.report.figures.rankings import rankings
-from erisk_client.report.figures.scores import trajectories
-from erisk_client.report.figures.thresholds import threshold_curves
-from erisk_client.report.figures.time import time_by_round, time_by_stage
-from erisk_client.report.history import history_table
-from erisk_client.report.html import render_page
+from erisk_client.report.failures import Folded, alerted_table, failures, read_scores, sweep
+from erisk_client.report.figures import (
+    Plot,
+    agreement,
+    alerts_over_time,
+    rankings,
+    threshold_curves,
+    time_by_round,
+    time_by_stage,
+    trajectories,
+)
 from erisk_client.report.measures import decision_table, interval_table, ranking_table
-from erisk_client.report.status import facts, status_of
-from erisk_client.report.subjects import Folded, alerted_table, failures
-from erisk_client.report.tables import Table, clock, count, duration
-from erisk_client.report.timings import Record, account
-from erisk_client.store.snapshot import Snapshot
+from erisk_client.report.output import check_free, render_page
+from erisk_client.report.status import facts, history_table, status_of
+from erisk_client.report.tables import Record, Table, clock, count, duration
+from erisk_client.report.timings import account
+from erisk_client.store.lock import is_running
+from erisk_client.store.snapshot import Snapshot, snapshot
 
 Section = list[Plot | Table | Folded | str]
 
@@ -29,6 +35,16 @@ class Report:
     """Reads all that it needs at once, so that the campaign is not held while it is drawn."""
 
     def __init__(
+        self, db: Path, labels: Labels | None, p: float, skip_unlabelled: bool, posts: bool
+    ) -> None:
+        self._db = db
+        was_running = is_running(db)
+        with snapshot(db) as campaign:
+            truth = read_truths([campaign], labels, skip_unlabelled)[0] if labels else None
+            self.remarks = truth.remarks if truth else []
+            self._read(campaign, truth, p, was_running, posts)
+
+    def _read(
         self, campaign: Snapshot, truth: Truth | None, p: float, was_running: bool, posts: bool
     ) -> None:
         status, spent = status_of(campaign, was_running), account(campaign)
@@ -59,14 +75,18 @@ class Report:
             "runs": history_table(spent["history"]),
         }
 
-    @property
-    def plots(self) -> list[Plot]:
-        return [
-            item for items in self.sections.values() for item in items if isinstance(item, Plot)
-        ]
-
-    def html(self) -> bytes:
-        return render_page("report", sections=self.sections, **self._values)
+    def save(self, out: Path, folder: Path | None, form: str, narrow: bool, force: bool) -> None:
+        """Writes the page, and each figure if given a `folder`. A refusal leaves all unwritten."""
+        plots = {}
+        if folder:
+            folder.mkdir(parents=True, exist_ok=True)
+            for items in self.sections.values():
+                plots |= {folder / f"{x.name}.{form}": x for x in items if isinstance(x, Plot)}
+        for file in plots:
+            check_free(file, self._db, force)
+        save(out, [render_page("report", sections=self.sections, **self._values)])
+        for file, plot in plots.items():
+            save(file, [plot.render(form, narrow)])
 
 
 def _results(campaign: Snapshot, measured: CampaignMeasures) -> Section:

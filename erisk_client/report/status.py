@@ -1,29 +1,47 @@
-"""How a campaign is doing now."""
+"""How a campaign is doing now, and which scorer and policy each run has had."""
 
+import json
+import sys
 import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-from erisk_client.report.tables import Column, Table, as_text, count, duration, plural, share
+from erisk_client.report.tables import (
+    RUN_COLUMNS,
+    Column,
+    Record,
+    Table,
+    as_text,
+    count,
+    duration,
+    plural,
+    share,
+)
 from erisk_client.store.disk import damaged_file
 from erisk_client.store.lock import is_running
 from erisk_client.store.schema import IN_DOUBT, NEW, LaunchDetails
-from erisk_client.store.snapshot import Snapshot, incident_line, incident_summary, snapshot
+from erisk_client.store.snapshot import (
+    RunPeriod,
+    Snapshot,
+    incident_line,
+    incident_summary,
+    snapshot,
+)
 from erisk_client.terminal import printable
 
 PACE_ROUNDS = 20
+_INCIDENTS_ON_SCREEN = 5
+_ALERT_COLUMNS = [Column("alerts", "Alerts", count), Column("share", "Share", share)]
 
-Status = dict[str, Any]
 
-
-def read_status(db: Path) -> Status:
+def read_status(db: Path) -> Record:
     # Asked before and after the snapshot: a launch that ends meanwhile must not look killed.
     was_running = is_running(db)
     with snapshot(db) as campaign:
         return status_of(campaign, was_running)
 
 
-def status_of(campaign: Snapshot, was_running: bool) -> Status:
+def status_of(campaign: Snapshot, was_running: bool) -> Record:
     """What `erisk status --json` prints."""
     launch = campaign.launches[-1] if campaign.launches else None
     running = is_running(campaign.path)
@@ -85,7 +103,7 @@ def _last_progress(campaign: Snapshot, details: LaunchDetails) -> float:
     return float(max([details.progressed, *ends]))
 
 
-def _earlier(campaign: Snapshot, run: int) -> list[Status]:
+def _earlier(campaign: Snapshot, run: int) -> list[Record]:
     """The scorers and policies that the run had before a rebuild."""
     return [
         {
@@ -98,7 +116,7 @@ def _earlier(campaign: Snapshot, run: int) -> list[Status]:
     ]
 
 
-def _pace(campaign: Snapshot) -> Status:
+def _pace(campaign: Snapshot) -> Record:
     """Over the latest rounds of one launch, so that downtime does not count."""
     recent = campaign.rounds[-PACE_ROUNDS - 1 :]
     if recent:
@@ -113,7 +131,7 @@ def _pace(campaign: Snapshot) -> Status:
     }
 
 
-def trouble(status: Status, max_quiet: float) -> str | None:
+def trouble(status: Record, max_quiet: float) -> str | None:
     """Why a health probe should fail, if it should. Waiting for the lab is healthy."""
     if status["state"] == "finished":
         return None
@@ -128,7 +146,7 @@ def trouble(status: Status, max_quiet: float) -> str | None:
     return None
 
 
-def state_line(status: Status) -> str:
+def state_line(status: Record) -> str:
     line: str = "waiting to retry" if status["state"] == "waiting" else status["state"]
     if status["retry_in"]:
         line += f" in {duration(status['retry_in'])}"
@@ -136,7 +154,7 @@ def state_line(status: Status) -> str:
     return printable(f"{line}: {remarks}") if remarks else line
 
 
-def facts(status: Status) -> dict[str, str]:
+def facts(status: Record) -> dict[str, str]:
     shown = {
         "State": state_line(status),
         "Source": printable(f"{status['source']} ({status['protocol']})"),
@@ -160,28 +178,19 @@ def facts(status: Status) -> dict[str, str]:
     return shown
 
 
-def runs_table(status: Status) -> Table:
-    columns = [
-        Column("run", "Run"),
-        Column("name", "Name"),
-        Column("alerts", "Alerts", count),
-        Column("share", "Share", share),
-    ]
-    rows = [run | {"share": run["alerts"] / max(status["subjects"], 1)} for run in status["runs"]]
-    return Table("", columns, rows)
-
-
-def status_text(status: Status, most_incidents: int | None = None) -> str:
+def status_text(status: Record, most_incidents: int | None = None) -> str:
     shown = facts(status)
     if status["quiet_for"] is not None:
         shown["Updated"] = f"{duration(status['quiet_for'])} ago"
     lines = [f"{label:<9} {fact}" for label, fact in shown.items()]
-    sections = [lines, [as_text(runs_table(status))], _history_lines(status)]
+    runs = [run | {"share": run["alerts"] / max(status["subjects"], 1)} for run in status["runs"]]
+    table = Table("", RUN_COLUMNS + _ALERT_COLUMNS, runs)
+    sections = [lines, [as_text(table)], _history_lines(status)]
     sections.append(_incident_lines(status, most_incidents))
     return "\n\n".join("\n".join(section) for section in sections if section)
 
 
-def _history_lines(status: Status) -> list[str]:
+def _history_lines(status: Record) -> list[str]:
     lines = []
     for run in status["runs"]:
         for period in run["earlier"]:
@@ -193,7 +202,7 @@ def _history_lines(status: Status) -> list[str]:
     return list(map(printable, lines))
 
 
-def _incident_lines(status: Status, most: int | None) -> list[str]:
+def _incident_lines(status: Record, most: int | None) -> list[str]:
     incidents = status["incidents"][-most:] if most else status["incidents"]
     return [
         printable(incident_line(each["kind"], each["round"], each["run"], each["detail"]))
@@ -201,7 +210,7 @@ def _incident_lines(status: Status, most: int | None) -> list[str]:
     ]
 
 
-def status_line(status: Status) -> str:
+def status_line(status: Record) -> str:
     """For a log: it changes only when the campaign does."""
     state = state_line(status | {"retry_in": None})
     if not status["rounds"]:
@@ -212,3 +221,79 @@ def status_line(status: Status) -> str:
         f", {duration(status['seconds_per_round'])} a round" if status["seconds_per_round"] else ""
     )
     return f"{line}{status['in_doubt']} in doubt{pace}"
+
+
+def watch(db: Path, interval: float, as_json: bool) -> None:
+    """Redraws a terminal in place; anything else gets a line for each change."""
+    if sys.stdout.isatty() and not as_json:
+        from rich.live import Live
+        from rich.text import Text
+
+        with Live(auto_refresh=False) as live:
+            for status in _follow(db, interval):
+                live.update(Text(status_text(status, _INCIDENTS_ON_SCREEN)), refresh=True)
+        return
+    shown = None
+    for status in _follow(db, interval):
+        if (line := status_line(status)) != shown:
+            print(json.dumps(status) if as_json else line, flush=True)
+            shown = line
+
+
+def _follow(db: Path, interval: float) -> Iterator[Record]:
+    # A stopped campaign is followed too, since a supervisor or a person may resume it.
+    while True:
+        status = read_status(db)
+        yield status
+        if status["state"] == "finished":
+            return
+        time.sleep(interval)
+
+
+def covers(period: RunPeriod, number: int | None) -> bool:
+    """Whether the round is in the period. Time outside any round counts for the current one."""
+    if period.last_round is None:
+        return number is None or period.first_round <= number
+    return number is not None and period.first_round <= number <= period.last_round
+
+
+def periods(campaign: Snapshot, run: int) -> list[Record]:
+    """A run's periods, oldest first, each with the alerts first raised in it."""
+    delays = campaign.delays[run]
+    alert_rounds = (delays[delays > 0] - 1).tolist()
+    rows = []
+    for period in campaign.history(run):
+        alerts = sum(covers(period, number) for number in alert_rounds)
+        rows.append(
+            {
+                "run": run,
+                "first_round": period.first_round,
+                "last_round": period.last_round,
+                "name": period.run.name,
+                "scorer": period.run.scorer,
+                "policy": period.run.policy,
+                "models": str(period.models),
+                "fingerprint": period.fingerprint,
+                "alerts": alerts,
+                "share": alerts / max(len(delays), 1),
+            }
+        )
+    return rows
+
+
+def was_rebuilt(rows: Sequence[Record]) -> bool:
+    return any(row["last_round"] is not None for row in rows)
+
+
+def history_table(rows: Sequence[Record]) -> Table:
+    rest = [Column("scorer", "Scorer"), Column("policy", "Policy"), *_ALERT_COLUMNS]
+    if not was_rebuilt(rows):
+        return Table("Runs", RUN_COLUMNS + rest, rows)
+    period = [
+        Column("first_round", "From round", str),
+        Column("last_round", "To", str),
+        Column("folder", "Models"),
+    ]
+    named = [row | {"folder": Path(row["models"]).name} for row in rows]
+    note = "A rebuild starts a new row. Each row counts the alerts first raised in its rounds."
+    return Table("Runs", RUN_COLUMNS + period + rest, named, note=note)

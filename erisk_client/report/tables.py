@@ -1,5 +1,6 @@
 """One kind of table, written as text, Markdown, LaTeX or CSV. Names stay text in each."""
 
+import json
 import re
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,6 +15,9 @@ MISSING = "-"
 BOLD_FORMS = ("markdown", "latex")
 _WIDEST_RULE = 130
 
+Record = dict[str, Any]
+"""A table's row, or an object of a command's JSON."""
+
 
 class Column(NamedTuple):
     key: str
@@ -25,6 +29,9 @@ class Column(NamedTuple):
 class Cell(NamedTuple):
     text: str
     bold: bool = False
+
+
+RUN_COLUMNS = [Column("run", "Run"), Column("name", "Name")]
 
 
 @dataclass(frozen=True)
@@ -58,6 +65,10 @@ def fixed(places: int) -> Callable[[float], str]:
 
 
 count = fixed(0)
+
+
+def signed(places: int) -> Callable[[float], str]:
+    return lambda value: f"{value:+,.{places}f}"
 
 
 def share(value: float) -> str:
@@ -220,6 +231,10 @@ def as_csv(table: Table) -> str:
     keys = [column.key for column in table.columns]
     rows: list[list[Any]] = [keys, *([row.get(key) for key in keys] for row in table.rows)]
     return "\n".join(",".join(map(write, row)) for row in rows)
+
+
+def as_json(result: object) -> str:
+    return json.dumps(result, indent=2)
 
 
 def render(tables: Iterable[Table], form: str) -> str:

@@ -1,9 +1,12 @@
 """The words and tables of `erisk timings`, from what `timings.account` gives."""
 
-from erisk_client.report.history import history_table, was_rebuilt
+from erisk_client.report.status import history_table, was_rebuilt
 from erisk_client.report.tables import (
+    RUN_COLUMNS,
     Column,
+    Record,
     Table,
+    as_json,
     clock,
     count,
     duration,
@@ -13,7 +16,7 @@ from erisk_client.report.tables import (
     share,
     size,
 )
-from erisk_client.report.timings import ROUND_STAGES, Record
+from erisk_client.report.timings import ROUND_STAGES
 from erisk_client.store.snapshot import incident_summary
 from erisk_client.terminal import printable
 
@@ -81,8 +84,12 @@ def _calls_in_words(row: Record) -> str:
     return f"{sentence}."
 
 
-def timings_text(time: Record, form: str) -> str:
-    """All that `erisk timings` prints for people."""
+def timings_text(time: Record, form: str, by: str | None = None) -> str:
+    """All that `erisk timings` prints. `by` names one table, which is all that CSV can hold."""
+    if form == "json":
+        return as_json(time)
+    if by or form == "csv":
+        return render([VIEWS[by or "stage"](time)], form)
     blocks = ["\n".join(headline(time))] if form == "table" else []
     tables = overview(time)
     if was_rebuilt(time["history"]):
@@ -126,8 +133,7 @@ def by_stage(time: Record) -> Table:
 
 def by_run(time: Record) -> Table:
     columns = [
-        Column("run", "Run"),
-        Column("name", "Name"),
+        *RUN_COLUMNS,
         Column("own", "Own work", duration),
         Column("shared", "Shared work", duration),
         Column("sending", "Sending", duration),

@@ -13,16 +13,14 @@ import numpy as np
 from sqlalchemy import Row
 
 from erisk_client.errors import InputError
-from erisk_client.report.history import all_periods, covers
-from erisk_client.report.statement import statement
+from erisk_client.report.status import covers, periods
+from erisk_client.report.tables import Record, duration, plural, size
 from erisk_client.store.schema import LaunchDetails
 from erisk_client.store.snapshot import Snapshot, StoredRun
 
 STAGES = ("startup", "preprocess", "features", "predict", "store", "network", "timeouts", "other")
 ROUND_STAGES = STAGES[1:]
 SLOWEST = 5
-
-Record = dict[str, Any]
 
 
 class Work(NamedTuple):
@@ -37,15 +35,14 @@ class _Users:
     """Which runs used a feature, scorer or policy in a round. A rebuild can change that."""
 
     def __init__(self, campaign: Snapshot) -> None:
-        periods = [period for run in campaign.runs for period in campaign.history(run.number)]
         self._periods = defaultdict(list)
-        for period in periods:
-            for part in (*period.run.parts, f"run {period.run.number}"):
-                self._periods[part].append(period)
+        for run in campaign.runs:
+            for period in campaign.history(run.number):
+                for part in (*period.run.parts, f"run {run.number}"):
+                    self._periods[part].append(period)
 
     def of(self, part: str, number: int | None) -> tuple[int, ...]:
-        periods = self._periods[part]
-        return tuple(period.run.number for period in periods if covers(period, number))
+        return tuple(each.run.number for each in self._periods[part] if covers(each, number))
 
 
 def account(campaign: Snapshot, rounds: range | None = None) -> Record:
@@ -96,7 +93,7 @@ def account(campaign: Snapshot, rounds: range | None = None) -> Record:
         "by_run": _by_run(campaign.runs, parts, attempts),
         "by_cause": _by_cause(attempts),
         "by_launch": launches,
-        "history": all_periods(campaign),
+        "history": [period for run in campaign.runs for period in periods(campaign, run.number)],
         "incidents": [
             incident._asdict()
             for incident in campaign.incidents()
@@ -105,7 +102,7 @@ def account(campaign: Snapshot, rounds: range | None = None) -> Record:
         "slowest_rounds": sorted(round_rows, key=lambda row: -row["seconds"])[:SLOWEST],
         "by_round": round_rows,
     }
-    return time | {"statement": statement(time)}
+    return time | {"statement": _statement(time)}
 
 
 def _empty_rounds(campaign: Snapshot, rounds: range | None) -> dict[int, Record]:
@@ -255,3 +252,63 @@ def _details(details: LaunchDetails | None) -> Record:
         "peak_memory": details.peak_memory,
         "versions": details.versions,
     }
+
+
+def _statement(time: Record) -> str | None:
+    """What a paper says of hardware, software and time. Launches with no round are left out."""
+    if not time["rounds"]:
+        return None
+    worked = [launch for launch in time["by_launch"] if launch["first_round"] is not None]
+    recorded = [launch for launch in worked if launch["hardware"]]
+    sentences = [_time_taken(time)]
+    if recorded:
+        machines = dict.fromkeys(_machine(launch["hardware"]) for launch in recorded)
+        peak = max(launch["peak_memory"] for launch in recorded)
+        sentences.append(f"The client ran on {'; and on '.join(machines)}.")
+        sentences.append(f"It used at most {size(peak)} of memory.")
+        sentences.append(f"The installed software was {_software(recorded)}.")
+    if len(recorded) < len(worked):
+        unknown = f"{len(worked) - len(recorded):,} of {plural(len(worked), 'launch')}"
+        sentences.append(f"The hardware and software of {unknown} with rounds were not recorded.")
+    for row in time["by_scorer"]:
+        if row["calls"]:
+            sentences.append(_calls_made(row))
+    return " ".join(sentences)
+
+
+def _time_taken(time: Record) -> str:
+    waiting = time["stages"]["network"] + time["stages"]["timeouts"]
+    sentence = (
+        f"Processing {plural(time['writings'], 'writing')} in {plural(time['rounds'], 'round')} "
+        f"for {plural(time['runs'], 'run')} took {duration(time['wall'])}, or "
+        f"{duration(time['wall'] / time['rounds'])} a round"
+    )
+    if waiting:
+        sentence += f", of which {waiting / time['wall']:.0%} went on requests and retries"
+    if time["downtime"]:
+        sentence += f"; the client was stopped for another {duration(time['downtime'])}"
+    return f"{sentence}."
+
+
+def _machine(hardware: Record) -> str:
+    gpu = f"a GPU ({hardware['gpu']})" if hardware["gpu"] else "no GPU"
+    return (
+        f"{plural(hardware['cores'], 'core')} ({hardware['processor']}) with "
+        f"{size(hardware['memory'])} of memory, using {gpu}"
+    )
+
+
+def _software(launches: Sequence[Record]) -> str:
+    versions: defaultdict[str, list[str]] = defaultdict(list)
+    for launch in launches:
+        for library, version in launch["versions"].items():
+            if version not in versions[library]:
+                versions[library].append(version)
+    return ", ".join(f"{library} {' then '.join(used)}" for library, used in versions.items())
+
+
+def _calls_made(row: Record) -> str:
+    sentence = f"The scorer {row['scorer']} made {plural(row['calls'], 'call')} to its model"
+    if row["prompt_tokens"] or row["reply_tokens"]:
+        sentence += f", with {row['prompt_tokens']:,} tokens in and {row['reply_tokens']:,} out"
+    return f"{sentence}."

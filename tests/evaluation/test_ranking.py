@@ -6,8 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.distance import jaccard
 
-from erisk_client.evaluation.agreement import alert_overlap, rank_correlation
-from erisk_client.evaluation.ranking import ranking_measures
+from erisk_client.evaluation.ranking import alert_overlap, rank_correlation, ranking_measures
 
 
 def test_values_worked_by_hand():

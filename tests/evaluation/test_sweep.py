@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from erisk_client import evaluate
 from erisk_client.evaluation.decisions import PENALTY, decision_measures
-from erisk_client.evaluation.sweep import SentScores, read_scores, sweep
 from erisk_client.evaluation.truth import match_labels
+from erisk_client.report.failures import SentScores, read_scores, sweep
 from erisk_client.store.snapshot import snapshot
 from tests.report.campaigns import crowd, write_campaign
 

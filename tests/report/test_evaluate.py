@@ -5,7 +5,6 @@ import pytest
 
 from erisk_client import evaluate
 from erisk_client.errors import InputError
-from erisk_client.report.summaries import measures_summary
 from tests.report.campaigns import LABELS, SCORES, crowd, write_campaign, write_labels
 
 
@@ -42,7 +41,6 @@ def test_penalty(cli, db, labels):
 def test_the_table_has_the_baseline(cli, db, labels):
     table = cli("evaluate", "--db", db, "--labels", labels).out
     assert re.search(r"alert on everyone +4 +0.500 +1.000 +0.667 +0.259 +0.250 +1.0 ", table)
-    assert measures_summary(db, LABELS) in table
 
 
 def test_other_formats(cli, db, labels):
@@ -189,9 +187,3 @@ def test_the_python_example_in_the_docs_runs(root, tmp_path, monkeypatch):
     page = (root / "docs" / "measures.md").read_text()
     (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     exec(example, {})
-
-
-def test_evaluate_can_be_imported_as_the_first_release_showed(db):
-    from erisk_client.evaluation.campaign import evaluate as released
-
-    assert released(db, LABELS, p=0.5) == evaluate(db, LABELS, penalty=0.5)

@@ -12,12 +12,12 @@ from erisk_client.campaign.log import Log
 from erisk_client.campaign.replay import replay
 from erisk_client.corpus.read import read_corpus
 from erisk_client.data.writing import Writing
-from erisk_client.evaluation.sweep import read_scores, sweep
 from erisk_client.evaluation.truth import match_labels
 from erisk_client.features.cleaning import clean
 from erisk_client.lineup.models import Models
 from erisk_client.report.explain import read_why
-from erisk_client.report.figures.scores import against_threshold, trajectories
+from erisk_client.report.failures import read_scores, sweep
+from erisk_client.report.figures import against_threshold, trajectories
 from erisk_client.store.identity import REPLAY, Identity
 from erisk_client.store.schema import DELIVERED
 from erisk_client.store.snapshot import snapshot

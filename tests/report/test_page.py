@@ -9,11 +9,9 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from erisk_client.evaluation.campaign import RunMeasures
-from erisk_client.evaluation.sweep import SentScores
 from erisk_client.evaluation.truth import match_labels
-from erisk_client.report.figures.rankings import rankings
-from erisk_client.report.figures.scores import trajectories
-from erisk_client.report.subjects import failures
+from erisk_client.report.failures import SentScores, failures
+from erisk_client.report.figures import rankings, trajectories
 from erisk_client.store.snapshot import snapshot
 from tests.report.browser import in_chromium
 from tests.report.campaigns import LABELS, SCORES, write_campaign, write_labels

@@ -2,7 +2,6 @@ import csv
 
 import pytest
 
-from erisk_client.report.summaries import timings_summary
 from erisk_client.report.timing_tables import VIEWS
 from erisk_client.store import schema
 from tests.report.campaigns import LAUNCHES, add_rows, write_campaign
@@ -66,8 +65,7 @@ def test_a_wrong_range(cli, db, rounds, cause):
 
 
 def test_the_summary_names_the_largest_stage(cli, db):
-    assert "timeouts, at 40.0%" in timings_summary(db)
-    assert cli("timings", "--db", db).out.startswith(timings_summary(db))
+    assert "timeouts, at 40.0%" in cli("timings", "--db", db).out
 
 
 def test_csv_holds_plain_seconds(cli, db):

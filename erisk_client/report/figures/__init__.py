@@ -1,1 +1,0 @@
-"""Figures fit for a paper. They hold no name and no post."""
