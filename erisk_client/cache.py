@@ -1,7 +1,8 @@
-"""Finished work that must outlive a kill, such as a round's scored subjects and remote replies.
+"""Finished work that must outlive a kill: a round's scored subjects, remote replies and vectors.
 
 A cache is one file that is only appended to, a line for each entry, and a key's first entry
 counts. So every process agrees on a key's value for ever. A line that a crash cut short is ignored.
+What a cache has read stays in memory, so bulky work is spread over several.
 """
 
 import os
@@ -50,6 +51,12 @@ class Cache:
                     file.write(b"\n" + line)  # The break goes first, to end a line cut short.
                 self._read_new_entries()
             return self._values.setdefault(key, value)
+
+    def items(self) -> list[tuple[str, bytes]]:
+        """Every key with its value, oldest first."""
+        with self._lock:
+            self._read_new_entries()
+            return list(self._values.items())
 
     def check_writable(self) -> None:
         with self._appending():

@@ -1,14 +1,17 @@
 """Embeddings of whole writings, from a sentence-transformers model."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from erisk_client.cache import Cache
+from erisk_client.errors import EriskError
 from erisk_client.features import pretrained
-from erisk_client.features.vector_cache import VectorCache
 from erisk_client.model.arrays import Floats, Ints, Progress, unwatched
 from erisk_client.model.feature import Feature, Vectors
 from erisk_client.model.inputs import Examples, Texts, progress_in
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
     from erisk_client.features.encoder import Encoder
 
 _AT_ONCE = 16_384  # Bounds the memory that tokens need.
+_HASH_BYTES = 16
 
 
 class Embedder(BuiltIn, Feature):
@@ -58,8 +62,8 @@ class Embedder(BuiltIn, Feature):
                 found = found / np.linalg.norm(found, axis=1, keepdims=True).clip(1e-12)
             vectors[rows], is_missing[rows] = found, False
 
-        cache = self._cache_of(source)
-        for rows, found in cache.find(distinct) if cache else ():
+        folder = self._cache_folder(source)
+        for rows, found in _kept_vectors(folder, distinct) if folder else ():
             keep(rows, found)
         progress = unwatched if source is None else source.progress
         missing = np.flatnonzero(is_missing)
@@ -68,12 +72,12 @@ class Embedder(BuiltIn, Feature):
             chunk = [distinct[row] for row in rows]
             found = self._embed(chunk, progress).astype(np.float32)
             keep(rows, found)
-            if cache:
-                cache.add(chunk, found)
+            if folder:
+                _keep_vectors(folder, chunk, found)
         row_of = {text: row for row, text in enumerate([*distinct, ""])}
         return vectors[[row_of[text] for text in texts]]
 
-    def _cache_of(self, source: Texts | None) -> VectorCache | None:
+    def _cache_folder(self, source: Texts | None) -> Path | None:
         """Each model has a folder, which is named after its files."""
         if not isinstance(source, Examples) or source.cache is None:
             return None
@@ -82,7 +86,7 @@ class Embedder(BuiltIn, Feature):
             if path.is_file():
                 with path.open("rb") as file:
                     digest.update(hashlib.file_digest(file, "sha256").digest())
-        return VectorCache(source.cache / "vectors" / digest.hexdigest()[:32])
+        return source.cache / "vectors" / digest.hexdigest()[:32]
 
     def _embed(self, texts: list[str], progress: Progress) -> Floats:
         model = self._model
@@ -130,3 +134,33 @@ class Embeddings(Embedder, Vectors):
 
     def encode(self, source: Texts) -> Floats:
         return self.embed(source.texts, source)
+
+
+def _keep_vectors(folder: Path, texts: list[str], vectors: Floats) -> None:
+    """Each chunk of vectors is a cache of its own, and an index lists the hashes of its texts.
+
+    Training then reads only the chunks that it needs, and holds one of them at a time.
+    """
+    hashes = b"".join(map(_hash, texts))
+    chunk = hashlib.blake2b(hashes, digest_size=_HASH_BYTES).hexdigest()
+    # A full or read-only disk costs time later, and is no reason to lose this training.
+    with suppress(EriskError):
+        Cache(folder / f"{chunk}.log").keep(chunk, vectors.astype("<f4").tobytes())
+        Cache(folder / "index.log").keep(chunk, hashes)
+
+
+def _kept_vectors(folder: Path, texts: list[str]) -> Iterator[tuple[Ints, Floats]]:
+    """For each chunk that has some of the texts: their positions, and their vectors."""
+    wanted = {_hash(text): position for position, text in enumerate(texts)}
+    with suppress(EriskError):
+        for chunk, hashes in Cache(folder / "index.log").items():
+            starts = range(0, len(hashes), _HASH_BYTES)
+            positions = np.array([wanted.get(hashes[at : at + _HASH_BYTES], -1) for at in starts])
+            is_wanted = positions >= 0
+            if is_wanted.any() and (kept := Cache(folder / f"{chunk}.log").get(chunk)):
+                vectors = np.frombuffer(kept, "<f4").reshape(len(positions), -1)
+                yield positions[is_wanted], vectors[is_wanted]
+
+
+def _hash(text: str) -> bytes:
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=_HASH_BYTES).digest()

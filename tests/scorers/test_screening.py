@@ -138,13 +138,20 @@ def test_training_again_encodes_only_new_sentences(tiny, tmp_path, monkeypatch):
     first = fit_lineup(read_lineup(lineup), TRAIN)
     ours = [text for text in encoded if text not in SYMPTOMS.values()]
     assert len(ours) == len(set(ours)) > 20
-    (file,) = (tmp_path / "cache").rglob("*.safetensors")
-    assert file.stat().st_mode & 0o077 == 0
-    file.with_name("cut.safetensors").write_bytes(file.read_bytes()[:200])
-    encoded.clear()
-    again = fit_lineup(read_lineup(lineup), TRAIN)
-    assert sorted(encoded) == sorted(SYMPTOMS.values())
-    assert np.array_equal(streamed(again), streamed(first))
+    files = list((tmp_path / "cache").rglob("*.log"))
+    assert [file.stat().st_mode & 0o077 for file in files] == [0, 0]
+    chunk = max(files, key=lambda file: file.stat().st_size)
+
+    def encoded_again():
+        encoded.clear()
+        again = fit_lineup(read_lineup(lineup), TRAIN)
+        new = set(encoded) & set(ours)
+        assert np.array_equal(streamed(again), streamed(first))
+        return new
+
+    chunk.write_bytes(chunk.read_bytes()[:200])
+    assert encoded_again() == set(ours)
+    assert not encoded_again()
 
 
 def test_zero_shot_needs_no_corpus_and_says_what_matched(tmp_path):
