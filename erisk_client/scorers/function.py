@@ -1,39 +1,301 @@
-"""A team's plain function from texts to scores."""
+"""A team's plain function from texts to scores, in this process or in another Python."""
 
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import weakref
 from collections.abc import Callable, Mapping
-from typing import ClassVar, Literal
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from threading import Lock
+from typing import Annotated, Any, ClassVar, Literal, Protocol, cast
 
 import numpy as np
+from msgspec import Meta
 from numpy.typing import ArrayLike
 
-from erisk_client.errors import ContractError
+from erisk_client.errors import ContractError, InputError, PartError, TryAgainError
+from erisk_client.features.pretrained import scratch_folder
+from erisk_client.model.arrays import Floats
 from erisk_client.model.inputs import Batch
-from erisk_client.model.part import BuiltIn, State
-from erisk_client.model.scorer import Scorer
+from erisk_client.model.part import BuiltIn, Count, Origin, State
+from erisk_client.model.scorer import LOWEST_SCORE, Scorer
+from erisk_client.scorers.posts import latest
 
 Function = Callable[[list[str]], ArrayLike]
 
+_TEXTS_AT_ONCE = 1024  # Bounds the memory that whole histories take, and the time of one call.
+_TIMEOUT = 600.0
+_ATTEMPTS = 3
+_PRINTS_KEPT = 10_000  # Bytes.
+_WORKER = Path(__file__).with_name("function_worker.py")
+# Our secrets, and what would lead another Python to our libraries.
+_WITHHELD = ("ERISK_", "REDDIT_", "PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
+
+
+class Source(Protocol):
+    """A team's file, in a folder with the team's own modules that it imports."""
+
+    @property
+    def folder(self) -> Path: ...
+
+    @property
+    def file(self) -> str: ...
+
 
 class FunctionScorer(BuiltIn, Scorer):
-    """The function scores each new text; `pool` says how a subject's scores become one."""
+    """The function scores each new text or, with `last`, each subject's latest writings joined.
+
+    `pool` says how a subject's scores so far become one.
+    """
 
     function: ClassVar[Function]
 
     pool: Literal["latest", "mean", "max"] = "latest"
+    last: Count | Literal["all"] | None = None
 
-    @classmethod
-    def of(cls, function: Function) -> "type[FunctionScorer]":
-        return type(cls.__name__, (cls,), {"function": staticmethod(function)})
+    @staticmethod
+    def of(function: Function) -> "type[FunctionScorer]":
+        return type("FunctionScorer", (FunctionScorer,), {"function": staticmethod(function)})
+
+    @staticmethod
+    def elsewhere(name: str, source: Source) -> "type[FunctionScorer]":
+        """For a function that only the interpreter in the setting `python` may import."""
+        return type("FunctionScorer", (FunctionElsewhere,), {"name": name, "source": source})
+
+    @property
+    def reads_history(self) -> bool:
+        return self.last is not None
+
+    @property
+    def remembers(self) -> bool:
+        return bool(self.initial_state())
+
+    @property
+    def lowest(self) -> float:
+        return LOWEST_SCORE
 
     def initial_state(self) -> Mapping[str, ArrayLike]:
-        return {"sum": 0.0, "max": -np.inf}
+        if self.last is None:
+            return {"sum": 0.0, "max": -np.inf}
+        # `only_if` can skip a subject, who then has fewer scores than writings.
+        return {} if self.pool == "latest" else {"sum": 0.0, "max": -np.inf, "count": 0}
 
     def step(self, batch: Batch, state: State) -> ArrayLike:
-        scores = np.asarray(type(self).function(list(batch.texts)), float)
-        if scores.shape != (len(batch),):
-            raise ContractError(f"gave scores of shape {scores.shape} for {len(batch)} texts")
+        scores = self._scores(batch)
+        if not state:
+            return scores
         state["sum"] += scores
         state["max"] = np.maximum(state["max"], scores)
+        if "count" in state:
+            state["count"] += 1
         if self.pool == "mean":
-            return np.asarray(state["sum"] / batch.read)
+            return np.asarray(state["sum"] / state.get("count", batch.read))
         return state["max"] if self.pool == "max" else scores
+
+    def _scores(self, batch: Batch) -> Floats:
+        if self.last is None:
+            return self._score(list(batch.texts))
+        last = None if self.last == "all" else self.last
+        scores = np.empty(len(batch))
+        for start in batch.progress(range(0, len(batch), _TEXTS_AT_ONCE), "batches"):
+            rows = slice(start, start + _TEXTS_AT_ONCE)
+            texts = ["\n".join(latest(history.texts, last)) for history in batch.histories[rows]]
+            scores[rows] = self._score(texts)
+        return scores
+
+    def _score(self, texts: list[str]) -> Floats:
+        result = self._call(texts)
+        try:
+            scores = np.asarray(result, float)
+        except (TypeError, ValueError) as error:
+            raise ContractError("gave scores that are not numbers") from error
+        if scores.shape != (len(texts),):
+            raise ContractError(f"gave scores of shape {scores.shape} for {len(texts)} texts")
+        return scores
+
+    def _call(self, texts: list[str]) -> ArrayLike:
+        return type(self).function(texts)
+
+
+class FunctionElsewhere(FunctionScorer):
+    """The function runs in the interpreter `python`, with its data `files` beside it."""
+
+    name: ClassVar[str]
+    source: ClassVar[Source]
+    speed_settings: ClassVar[tuple[str, ...]] = ("timeout",)
+
+    python: str
+    files: list[str] | None = None
+    timeout: Annotated[float, Meta(gt=0, le=1_000_000)] | None = None
+
+    # Annotations would make these settings.
+    data = cast("Path | None", None)
+    _worker = cast("_Worker | None", None)
+    _failures = 0
+
+    def __post_init__(self) -> None:
+        for file in map(Path, self.files or []):
+            if file.is_absolute() or ".." in file.parts or not file.name:
+                raise ValueError(f"files: '{file}' must lie in the line-up's folder, or below it")
+
+    @property
+    def runs_code(self) -> bool:
+        return True
+
+    def import_model(self, origin: Origin) -> None:
+        # Not resolved: a virtual environment's interpreter is a link, and knows itself by its path.
+        is_path = "/" in self.python
+        self.interpreter = str(origin.locate(self.python).absolute()) if is_path else self.python
+        if not self.files:
+            return
+        self.data = scratch_folder()
+        for name in self.files:
+            file, copy = origin.locate(name), self.data / name
+            try:
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                if file.is_dir():
+                    shutil.copytree(file, copy, dirs_exist_ok=True)
+                else:
+                    shutil.copyfile(file, copy)
+            except OSError as error:
+                raise InputError(f"files: {file}: {error.strerror or error}") from error
+
+    def check_ready(self) -> None:
+        with self._lock:
+            self._running()
+
+    def _scores(self, batch: Batch) -> Floats:
+        """A crash or a hang may pass, so the round is tried again in a fresh process."""
+        try:
+            scores = super()._scores(batch)
+        except TryAgainError as error:
+            self._failures += 1
+            if self._failures % _ATTEMPTS:
+                raise
+            raise PartError(f"{error}, {_ATTEMPTS} times in a row") from error
+        self._failures = 0
+        return scores
+
+    def _call(self, texts: list[str]) -> ArrayLike:
+        with self._lock:
+            reply = self._running().ask(texts)
+        if "error" not in reply:
+            scores: ArrayLike = reply["scores"]
+            return scores
+        # The exception's words may quote a post, so they stay out of our own message.
+        cause = RuntimeError(reply["words"])
+        cause.add_note(reply["details"])
+        raise PartError(f"its function raised {reply['error']}") from cause
+
+    def _running(self) -> "_Worker":
+        if self._worker is not None and self._worker.close.alive:
+            return self._worker
+        program = shutil.which(self.interpreter)
+        if program is None:
+            raise InputError(f"python: there is no program {self.interpreter} on this machine")
+        worker = _Worker(program, self.timeout or _TIMEOUT)
+        request = {"code": str(self.source.folder), "file": self.source.file, "name": self.name}
+        try:
+            reply = worker.ask(request | {"data": str(self.data or "")})
+        except TryAgainError as error:
+            # It has seen no post yet, so what it says can be shown.
+            reply = {"error": str(error), "words": worker.prints().strip().rpartition("\n")[2]}
+        if "error" in reply:
+            worker.close()
+            cause = ": ".join(filter(None, [reply["error"], reply["words"][:500]]))
+            if cause.startswith("FileNotFoundError"):
+                cause += "; list the data files that it opens in the setting `files`"
+            raise InputError(f"{program} cannot load {self.source.file}:{self.name}: {cause}")
+        self._worker = worker
+        return worker
+
+    @cached_property
+    def _lock(self) -> Lock:
+        return Lock()
+
+
+class _Worker:
+    """A process that runs `function_worker.py`. It ends with this object, or with our process."""
+
+    def __init__(self, program: str, timeout: float) -> None:
+        self._timeout = timeout
+        # What it prints may quote a post, so that goes to no log, and to no file with a name.
+        self._prints = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            ours.settimeout(timeout)
+            try:
+                self._process = subprocess.Popen(
+                    [program, "-B", "-u", _WORKER, str(theirs.fileno())],
+                    stdin=subprocess.PIPE,
+                    stdout=self._prints,
+                    stderr=subprocess.STDOUT,
+                    pass_fds=[theirs.fileno()],
+                    env=_environment(program),
+                    start_new_session=True,  # Ctrl-C is for the client to act on.
+                )
+            except OSError as error:
+                raise InputError(f"python: {program} cannot be run: {error.strerror}") from None
+            self._channel = ours.makefile("rwb")
+        self.close = weakref.finalize(self, _end, self._process, self._channel)
+
+    def ask(self, request: object) -> dict[str, Any]:
+        """The reply. If none comes, the process is ended and `TryAgainError` says why."""
+        self._prints.truncate(0)
+        line, is_late = b"", False
+        try:
+            self._channel.write(json.dumps(request).encode() + b"\n")
+            self._channel.flush()
+            line = self._channel.readline()
+        except OSError as error:
+            is_late = isinstance(error, TimeoutError)
+        finally:
+            if not line.endswith(b"\n"):
+                self.close()  # After Ctrl-C too, or its reply would answer the next request.
+        if not self.close.alive:
+            late = f"its process did not answer within timeout = {self._timeout:g} s"
+            failure = TryAgainError(late if is_late else _how_it_ended(self._process.returncode))
+            failure.add_note(self.prints())
+            raise failure
+        reply: dict[str, Any] = json.loads(line)
+        if "error" in reply:
+            reply["details"] = self.prints()
+        return reply
+
+    def prints(self) -> str:
+        """The end of what it has printed since the latest request."""
+        size = self._prints.seek(0, os.SEEK_END)
+        self._prints.seek(max(size - _PRINTS_KEPT, 0))
+        return self._prints.read().decode(errors="replace")
+
+
+def _environment(program: str) -> dict[str, str]:
+    # With these defaults, a resumed campaign gets the same bits on any number of cores.
+    environment = {"PYTHONHASHSEED": "0", "OPENBLAS_NUM_THREADS": "1"}
+    for name, value in os.environ.items():
+        if not name.upper().startswith(_WITHHELD):
+            environment[name] = value
+    path = os.pathsep.join([str(Path(program).parent), *os.get_exec_path()])
+    return environment | {"PATH": path, "PYTHONIOENCODING": "utf-8:backslashreplace"}
+
+
+def _end(process: "subprocess.Popen[bytes]", channel: Any) -> None:
+    try:
+        process.communicate(timeout=5)  # It ends itself, and all that it started, when stdin does.
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
+    with suppress(OSError):  # Closing sends what is left of a request.
+        channel.close()
+
+
+def _how_it_ended(code: int) -> str:
+    if code - 128 in signal.valid_signals():
+        return f"its process was ended by a signal ({signal.strsignal(code - 128)})"
+    return f"its process exited with status {code}"
