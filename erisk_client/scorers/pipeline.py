@@ -9,6 +9,7 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 from types import BuiltinFunctionType, FunctionType
 from typing import TYPE_CHECKING, Any
@@ -22,7 +23,7 @@ from erisk_client.model.arrays import Floats, Sparse
 from erisk_client.model.inputs import Batch
 from erisk_client.model.part import BuiltIn, Count, Origin, State
 from erisk_client.model.scorer import LOWEST_SCORE, Scorer
-from erisk_client.scorers.estimators import read_skops
+from erisk_client.scorers.estimators import is_installed_sklearn, read_skops
 from erisk_client.scorers.labels import Label, positive_column
 from erisk_client.scorers.posts import latest
 
@@ -33,6 +34,12 @@ if TYPE_CHECKING:
 _SUBJECTS_AT_ONCE = 64  # Few enough that a signal is soon noticed.
 _COUNTS_AT_ONCE = 256
 _DATA, _PICKLE = "pipeline.skops", "pipeline.joblib"
+_LIBRARIES = {"sklearn", "numpy", "scipy", "joblib", *sys.stdlib_module_names}
+_OWN_CODE = "code of your own must be defined with def or class, in a module on PYTHONPATH"
+_USE_A_FUNCTION = (
+    'call it from a function of yours: kind = "predict.py:score", with `python` for the '
+    "interpreter that can load it and `files` for its files"
+)
 
 
 class TrainedPipeline(BuiltIn, Scorer):
@@ -98,7 +105,7 @@ class TrainedPipeline(BuiltIn, Scorer):
             try:
                 joblib.dump(self._pipeline, self.folder / _PICKLE)
             except pickle.PicklingError as error:
-                raise ValueError(f"{self.path} cannot be stored ({error}); {OWN_CODE}") from error
+                raise ValueError(f"{self.path} cannot be stored ({error}); {_OWN_CODE}") from error
             self.named_modules: list[str] = modules_named_by(self._pipeline)
 
     def check_ready(self) -> None:
@@ -134,25 +141,27 @@ class TrainedPipeline(BuiltIn, Scorer):
         return scores
 
     def _check_is_classifier(self) -> None:
-        pipeline, advice = self._pipeline, "save the vectorizer and the classifier as one Pipeline"
+        pipeline = self._pipeline
+        advice = f"Save a vectorizer and a classifier as one Pipeline, or {_USE_A_FUNCTION}"
         if not hasattr(pipeline, "classes_"):
-            found = type(pipeline).__name__
+            found = type(pipeline[-1] if hasattr(pipeline, "steps") else pipeline).__name__
             raise ValueError(
-                f"{self.path} holds a {found}, which is no fitted classifier; {advice}"
+                f"{self.path} holds a {found}, which is no fitted classifier. {advice}"
             )
         self.column = positive_column(list(pipeline.classes_), self.positive)
         self.gives_probabilities = hasattr(pipeline, "predict_proba")
         if not self.gives_probabilities and not hasattr(pipeline, "decision_function"):
             raise ValueError(
-                f"{self.path} gives no scores: it has neither predict_proba nor decision_function"
+                f"{self.path} gives no scores: it has neither predict_proba nor "
+                f"decision_function; {_USE_A_FUNCTION}"
             )
         try:
             self._predict(pipeline, ["A first text.", "And a second one."])
         except Exception as error:
             first_line = str(error).partition("\n")[0]
             raise ValueError(
-                f"{self.path} cannot score a list of texts; {advice} "
-                f"({type(error).__name__}: {first_line})"
+                f"{self.path} cannot score a list of texts "
+                f"({type(error).__name__}: {first_line}). {advice}"
             ) from error
 
     def _choose_how_to_read(self) -> None:
@@ -179,10 +188,6 @@ class TrainedPipeline(BuiltIn, Scorer):
         return margins if self.column == 1 else -margins
 
 
-OWN_CODE = "code of your own must be defined with def or class, in a module on PYTHONPATH"
-_LIBRARIES = {"sklearn", "numpy", "scipy", "joblib", *sys.stdlib_module_names}
-
-
 def read_pipeline(path: Path, allow_code: bool) -> Any:
     import joblib
 
@@ -201,15 +206,17 @@ def read_pipeline(path: Path, allow_code: bool) -> Any:
         raise
     except Exception as error:
         cause = str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
+        cause = cause.partition("\n")[0].rstrip(":.")
         if isinstance(error, ModuleNotFoundError | AttributeError):
-            cause += f"; {OWN_CODE}"
+            cause += f"; {_OWN_CODE}"
+        if not is_skops:
+            cause += f". Or {_USE_A_FUNCTION}"
         raise InputError(f"{path}: cannot be read: {cause}") from error
 
 
 @contextmanager
 def _same_version(path: Path) -> Iterator[None]:
     """Under another scikit-learn, a pipeline can load and then score wrongly, without its idf."""
-    import sklearn
     from sklearn.exceptions import InconsistentVersionWarning
 
     with warnings.catch_warnings(record=True) as caught:
@@ -218,17 +225,13 @@ def _same_version(path: Path) -> Iterator[None]:
             yield
         finally:  # The version also explains most failures to load.
             for each in caught:
-                if isinstance(each.message, InconsistentVersionWarning):
-                    _check_version(path, each.message.original_sklearn_version, sklearn.__version__)
-
-
-def _check_version(path: Path, saved: str, installed: str) -> None:
-    if saved.split(".")[:2] != installed.split(".")[:2]:
-        raise InputError(
-            f"{path}: was saved by scikit-learn {saved}, and may score wrongly under {installed}. "
-            "Fit it again here, or install that version if it is 1.4 or later: "
-            f"pip install scikit-learn=={saved}"
-        )
+                saved = getattr(each.message, "original_sklearn_version", None)
+                if saved and not is_installed_sklearn(saved):
+                    raise InputError(
+                        f"{path}: was saved by scikit-learn {saved}, and may score wrongly under "
+                        f"{version('scikit-learn')}. If that is 1.4 or later, you can "
+                        f"pip install scikit-learn=={saved} here. Or {_USE_A_FUNCTION}"
+                    )
 
 
 def modules_named_by(pipeline: Any) -> list[str]:

@@ -18,7 +18,7 @@ from sklearn.feature_extraction.text import (
     TfidfTransformer,
     TfidfVectorizer,
 )
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import FeatureUnion, make_pipeline
 from sklearn.svm import LinearSVC
@@ -158,7 +158,7 @@ def test_a_pipeline_of_another_scikit_learn_is_refused(source, tmp_path, monkeyp
             dump(fitted(LogisticRegression()), source / name)
         return {"kind": "sklearn", "path": str(source / name)}
 
-    with pytest.raises(InputError, match=r"pip install scikit-learn==1\.3\.2"):
+    with pytest.raises(InputError, match=r"pip install scikit-learn==1\.3\.2 .* `python`"):
         imported(saved_by("1.3.2"), tmp_path, allow_code=True)
     imported(saved_by(sklearn.__version__.rpartition(".")[0] + ".99"), tmp_path, allow_code=True)
 
@@ -181,12 +181,13 @@ def shout(text):
         (lambda: fitted(LogisticRegression())[-1], "as one Pipeline"),
         (lambda: make_pipeline(TfidfVectorizer(), LogisticRegression()), "no fitted classifier"),
         (dict, "holds a dict"),
+        (lambda: fitted(Ridge()), "holds a Ridge"),
         (lambda: fitted(VotingClassifier([("a", LinearSVC())])), "gives no scores"),
     ],
 )
 def test_what_is_no_text_pipeline_is_refused(source, tmp_path, content, message):
     joblib.dump(content(), source / "old.joblib")
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(InputError, match=f"{message}.* `python`"):
         imported({"kind": "sklearn", "path": str(source / "old.joblib")}, tmp_path, allow_code=True)
 
 
