@@ -50,25 +50,28 @@ def serve(
     """
     with suppress(Stopped), on_signals():
         from erisk_client.corpus.read import read_corpus
-        from erisk_client.lab.practice.faults import Faults
-        from erisk_client.lab.practice.hosting import serving
-        from erisk_client.lab.practice.server import PracticeLab
+        from erisk_client.lab.practice.hosting import practice_server
 
-        lab = PracticeLab(
-            read_corpus(corpus, by=by, day_first=day_first, quoted=quoted),
-            runs,
-            protocol,
-            kind,
-            Faults(faults, seed, stall=stall, one_doubt=one_doubt),
-            delay,
-            gzip,
-            os.environ.get("ERISK_PRACTICE_TOKEN") or None,
-            note,
-        )
-        with serving(lab, port, host) as base:
+        served = read_corpus(corpus, by=by, day_first=day_first, quoted=quoted)
+        with practice_server(
+            served,
+            port=port,
+            host=host,
+            runs=runs,
+            protocol=protocol,
+            kind=kind,
+            delay=delay,
+            faults=faults,
+            seed=seed,
+            stall=stall,
+            one_doubt=one_doubt,
+            gzip=gzip,
+            token=os.environ.get("ERISK_PRACTICE_TOKEN") or None,
+            log=note,
+        ) as base:
             print(base, flush=True)
             note(
-                f"Serving {len(lab.corpus.histories)} subjects for {lab.corpus.rounds} rounds, as"
+                f"Serving {len(served.histories)} subjects for {served.rounds} rounds, as"
                 f" {protocol}. Ctrl+C stops."
             )
             while True:

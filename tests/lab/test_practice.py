@@ -1,5 +1,6 @@
 """The practice server, as a team's own script would meet it."""
 
+import asyncio
 import csv
 import json
 from contextlib import contextmanager
@@ -7,8 +8,8 @@ from contextlib import contextmanager
 import httpx
 import pytest
 
-from erisk_client.data.corpus import Corpus
-from erisk_client.data.writing import Writing
+from erisk_client import Corpus, Writing, practice_server
+from erisk_client.corpus.write import write_corpus
 from erisk_client.errors import InputError
 from erisk_client.lab.practice.faults import FAULTS, Fault, Faults
 from erisk_client.lab.practice.hosting import serving
@@ -73,7 +74,7 @@ def test_bad_answers_are_refused_and_not_filed():
     changes = [{"decision": d} for d in (2, True, 1.0, "1")] + [{"nick": "c"}, {"nick": "b"}]
     changes += [{"score": score} for score in (None, "0.5", float("nan"), float("inf"))]
     bodies = [json.dumps([GOOD | change, OTHER]) for change in changes]
-    bodies += [json.dumps([GOOD]), json.dumps([GOOD, OTHER]).replace("0.5", "1e999"), "[]", "{", ""]
+    bodies += [json.dumps([GOOD, OTHER]).replace("0.5", "1e999"), "{", ""]
     with talking(token="t+1") as http:
         for body in bodies:
             headers = {"Content-Type": "application/json"}
@@ -82,6 +83,56 @@ def test_bad_answers_are_refused_and_not_filed():
         assert post(http, 2, 0.5) == 400
         assert post(http, 0, 0.5, "wrong") == http.get("getwritings/wrong").status_code == 401
         assert filed(http, "0") == []
+
+
+@pytest.mark.parametrize("kind", ["reject", "overwrite", "append"])
+def test_an_incomplete_answer_is_acknowledged_and_logged_and_the_round_stays(kind, capsys):
+    with talking(kind=kind, runs=1) as http:
+        reply = http.post("submit/t+1/0", json=[GOOD])
+        assert (reply.status_code, reply.json()) == (200, [GOOD])
+        assert http.post("submit/t+1/0", json=[]).status_code == 200
+        assert (http.get("getwritings/t+1").json()[0]["number"], filed(http, "0")) == (0, [])
+        assert post(http, 0, 0.7) == 200
+        assert (http.get("getwritings/t+1").json()[0]["number"], filed(http, "0")) == (1, [0.7])
+    first, second = capsys.readouterr().err.splitlines()
+    assert first.startswith("round 0, run 0") and first.endswith("lacks 1 of 2 subjects: 'b'")
+    assert second.endswith("'a', 'b'")
+
+
+def test_the_public_server_takes_a_path_and_works_inside_an_event_loop(tmp_path):
+    path, lines = tmp_path / "corpus.jsonl", []
+    write_corpus(CORPUS, path)
+
+    async def cell():
+        with (
+            practice_server(path, runs=1, kind="append", token="t+1", log=lines.append) as base,
+            httpx.Client(base_url=base, trust_env=False) as http,
+        ):
+            assert len(http.get("getdiscussions/t+1").json()) == 2
+            assert (post(http, 0, 0.5), post(http, 0, 0.5, "wrong")) == (200, 401)
+        return base
+
+    base = asyncio.run(cell())
+    assert lines == ["round 0 is answered"]
+    with pytest.raises(httpx.ConnectError):
+        httpx.get(base, trust_env=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("kind", "ignore"),
+        ("protocol", "threads"),
+        ("runs", 6),
+        ("port", -1),
+        ("faults", 20),
+        ("delay", float("nan")),
+        ("stall", "long"),
+    ],
+)
+def test_a_bad_setting_of_the_public_server_is_named(name, value):
+    with pytest.raises(InputError, match=f"{name} must be"):
+        practice_server(CORPUS, **{name: value}).__enter__()
 
 
 def test_each_fault_spoils_the_reply_and_lands_or_not_as_it_says():

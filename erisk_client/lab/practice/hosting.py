@@ -1,9 +1,10 @@
 """Putting the practice server on a socket."""
 
 import asyncio
+import math
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import uvicorn
@@ -12,7 +13,9 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from erisk_client.corpus.read import Paths, as_corpus
 from erisk_client.data.corpus import Corpus
 from erisk_client.errors import InputError
-from erisk_client.lab.practice.server import PracticeLab
+from erisk_client.lab.practice.faults import Faults
+from erisk_client.lab.practice.server import MAX_RUNS, PracticeLab
+from erisk_client.lab.protocols import Kind, Protocol
 
 
 class _Connection(H11Protocol):
@@ -26,17 +29,7 @@ class _Connection(H11Protocol):
 
 @contextmanager
 def serving(lab: PracticeLab, port: int = 0, host: str = "127.0.0.1") -> Iterator[str]:
-    """Run a practice server in a thread while the block lasts, and give its base address.
-
-    Args:
-        lab: What to serve.
-        port: The port to listen on; 0 picks a free one.
-        host: The address to listen on.
-
-    Example:
-        with serving(PracticeLab(corpus)) as base:
-            print(base)  # http://127.0.0.1:40123/challenge-service
-    """
+    """Run a practice server in a thread while the block lasts, and give its base address."""
     six = ":" in host
     try:
         family = socket.AF_INET6 if six else socket.AF_INET
@@ -48,6 +41,7 @@ def serving(lab: PracticeLab, port: int = 0, host: str = "127.0.0.1") -> Iterato
         ) from None
     config = uvicorn.Config(
         lab.app(),
+        loop="asyncio",  # The default can replace the event loop policy of the whole process.
         http=_Connection,
         ws="none",
         lifespan="off",
@@ -71,7 +65,77 @@ def serving(lab: PracticeLab, port: int = 0, host: str = "127.0.0.1") -> Iterato
 
 
 @contextmanager
-def practice_server(corpus: Corpus | Paths) -> Iterator[str]:
-    """Serve a corpus as the lab would while the block lasts, and give the base address."""
-    with serving(PracticeLab(as_corpus(corpus))) as base:
+def practice_server(
+    corpus: Corpus | Paths,
+    *,
+    port: int = 0,
+    host: str = "127.0.0.1",
+    runs: int | None = None,
+    protocol: str | None = None,
+    kind: str = "reject",
+    delay: float = 0,
+    faults: float = 0,
+    seed: int = 0,
+    stall: float = 30,
+    one_doubt: bool = False,
+    gzip: bool = False,
+    token: str | None = None,
+    log: Callable[[str], None] | None = None,
+) -> Iterator[str]:
+    """Serve a corpus as the lab would while the block lasts, and give the base address.
+
+    The server has a thread and an event loop of its own, so it works in a notebook too.
+    `BASE/filed/TOKEN` gives what it has filed, as CSV.
+
+    Args:
+        corpus: A `Corpus` or its paths. Each round has one writing of each subject.
+        port: The port to listen on; 0 picks a free one.
+        host: The address to listen on. Whoever can reach it can read the corpus.
+        runs: How many runs must answer. None takes the number from this package's client, and
+            expects five of any other.
+        protocol: "writings" or "discussions". None serves both.
+        kind: What a run's second POST in a round does: "reject", "overwrite" or "append".
+        delay: Seconds that each request takes.
+        faults: The share of requests to spoil, from 0 to 1.
+        seed: Decides which requests are spoilt, and how.
+        stall: Seconds that a stalled request hangs.
+        one_doubt: Spoil the POSTs of one run a round at most.
+        gzip: Compress replies.
+        token: The only token allowed. With None, each token gets a campaign of its own.
+        log: Called with a line for each round, fault and incomplete answer. With None, only
+            incomplete answers are told, on standard error.
+
+    Example:
+        with practice_server("test.jsonl", faults=0.1, stall=1) as server:
+            run("models", "rehearsal.db", server=server, token="anything", retry_wait=0.1)
+    """
+    _check_choice("kind", kind, list(Kind))
+    if protocol is not None:
+        _check_choice("protocol", protocol, list(Protocol))
+    if runs is not None:
+        _check_choice("runs", runs, range(1, MAX_RUNS + 1))
+    if port not in range(65536):
+        raise InputError("port must be a whole number from 0 to 65535")
+    if not (isinstance(faults, int | float) and 0 <= faults <= 1):
+        raise InputError("faults must be a share, from 0 to 1")
+    for name, seconds in {"delay": delay, "stall": stall}.items():
+        if not (isinstance(seconds, int | float) and 0 <= seconds < math.inf):
+            raise InputError(f"{name} must be a number of seconds, 0 or above")
+    lab = PracticeLab(
+        as_corpus(corpus),
+        runs=runs,
+        protocol=Protocol(protocol) if protocol else None,
+        kind=Kind(kind),
+        faults=Faults(faults, seed, stall=stall, one_doubt=one_doubt),
+        delay=delay,
+        gzip=gzip,
+        token=token,
+        log=log,
+    )
+    with serving(lab, port, host) as base:
         yield base
+
+
+def _check_choice(name: str, value: object, choices: Sequence[object]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")

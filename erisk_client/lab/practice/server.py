@@ -1,13 +1,16 @@
-"""The practice server's routes."""
+"""The practice server's rules and routes."""
 
 import asyncio
 import gzip
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 from starlette.applications import Starlette
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
@@ -17,14 +20,15 @@ from erisk_client.data.corpus import Corpus
 from erisk_client.errors import InputError
 from erisk_client.formats.csv_writing import csv_field
 from erisk_client.lab import wire
-from erisk_client.lab.practice.answer_sheet import AnswerSheet, RefusalError
 from erisk_client.lab.practice.faults import Fault, Faults
 from erisk_client.lab.protocols import RUNS_HEADER, SETTLE_HEADER, Kind, Protocol
+from erisk_client.terminal import note
 
 MAX_ANSWER_BYTES = 64_000_000
 MAX_RUNS = 5
 _JSON = "application/json"
 _LEEWAY_SECONDS = 0.1
+_MOST_NAMED = 10
 _ODD_REPLIES = {
     "page": ("<html><body>Down for maintenance</body></html>", "text/html"),
     "foreign acknowledgement": ("Decisiones guardadas", "text/plain"),
@@ -32,26 +36,97 @@ _ODD_REPLIES = {
     "false end": ("[]", _JSON),
 }
 
+Filed = tuple[NDArray[np.bool_], NDArray[np.float64]]
+
+
+class RefusalError(Exception):
+    def __init__(self, reason: str, status: int = 400) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+class IncompleteAnswerError(Exception):
+    """An answer leaves subjects out. The lab seems to acknowledge one, and then not to advance."""
+
+
+class AnswerSheet:
+    """The lab's rules for one team: what is served, what is accepted, and where it is filed."""
+
+    def __init__(self, subjects: Sequence[str], rounds: int, runs: int, kind: Kind) -> None:
+        self.subjects = subjects
+        self._ids = {subject: id_ for id_, subject in enumerate(subjects)}
+        self._rounds = rounds
+        self._kind = kind
+        self.number = 0
+        self._shown = 0
+        self._shown_until = 0.0
+        self.answers: list[list[Filed]] = [[] for _ in range(runs)]
+        """For each run, its decisions and scores by round, in the subjects' order."""
+
+    @property
+    def finished(self) -> bool:
+        return self.number >= self._rounds
+
+    def serve(self) -> int:
+        """The round that a GET is given."""
+        if self._kind is Kind.REJECT:
+            self._advance()
+        if time.monotonic() >= self._shown_until:
+            self._shown = self.number
+        return self._shown
+
+    def hold_back(self, seconds: float) -> None:
+        """Go on showing the current round for a while, though all may have answered it."""
+        self._shown, self._shown_until = self.number, time.monotonic() + seconds
+
+    def file(self, run: int, entries: list[wire.Decision]) -> None:
+        if run >= len(self.answers):
+            raise RefusalError(f"no run {run}: this server expects {len(self.answers)} runs")
+        if self.finished:
+            raise RefusalError("the campaign is over")
+        answer, filed = self._arrays(entries), self.answers[run]
+        if len(filed) == self.number or self._kind is Kind.APPEND:
+            filed.append(answer)
+        elif self._kind is Kind.OVERWRITE:
+            filed[-1] = answer
+        else:
+            raise RefusalError(f"run {run} has already answered round {self.number}")
+        if self._kind is not Kind.REJECT:
+            self._advance()
+
+    def filed(self) -> Iterator[tuple[int, int, Filed]]:
+        """Every answer, with the round and the run that it is filed under."""
+        for number in range(max(map(len, self.answers))):
+            for run, filed in enumerate(self.answers):
+                if number < len(filed):
+                    yield number, run, filed[number]
+
+    def _advance(self) -> None:
+        self.number = min(map(len, self.answers))
+
+    def _arrays(self, entries: list[wire.Decision]) -> Filed:
+        try:
+            ids = np.array([self._ids[entry.nick] for entry in entries], int)
+        except KeyError as error:
+            raise RefusalError(f"unknown subject {error}") from None
+        counts = np.bincount(ids, minlength=len(self._ids))
+        if counts.max() > 1:
+            subject = self.subjects[counts.argmax()]
+            raise RefusalError(f"{counts.max()} entries for {subject!r}; each subject needs 1")
+        if missing := [self.subjects[id_] for id_ in np.flatnonzero(counts == 0)]:
+            names = ", ".join(map(repr, missing[:_MOST_NAMED]))
+            more = ", ..." if len(missing) > _MOST_NAMED else ""
+            raise IncompleteAnswerError(f"{len(missing)} of {len(counts)} subjects: {names}{more}")
+        order = ids.argsort()
+        decisions = np.array([entry.decision for entry in entries], bool)
+        return decisions[order], np.array([entry.score for entry in entries])[order]
+
 
 @dataclass
 class PracticeLab:
-    """A stand-in for the lab's server. `hosting.serving` puts it on a socket.
+    """A stand-in for the lab's server, which `hosting.serving` puts on a socket.
 
-    Args:
-        corpus: The writings to serve, one of each subject in each round.
-        runs: How many runs must answer. None takes the number from this package's client, and
-            expects five of any other.
-        protocol: "writings" or "discussions". None serves both.
-        kind: What a run's second POST in a round does: "reject", "overwrite" or "append".
-        faults: Which requests to spoil.
-        delay: Seconds that each request takes.
-        gzip: Whether to compress replies.
-        token: The only token allowed. With None, each token gets a campaign of its own.
-        log: Called with a line for each round and fault.
-
-    Example:
-        with serving(PracticeLab(corpus, kind="append")) as base:
-            ...  # The server runs in a thread until the block ends.
+    `hosting.practice_server` does both steps, and describes the settings.
     """
 
     corpus: Corpus = field(repr=False)
@@ -62,7 +137,7 @@ class PracticeLab:
     delay: float = 0
     gzip: bool = False
     token: str | None = field(default=None, repr=False)
-    log: Callable[[str], None] = lambda line: None
+    log: Callable[[str], None] | None = None
 
     def __post_init__(self) -> None:
         self.kind = Kind(self.kind)
@@ -126,7 +201,14 @@ class PracticeLab:
                 entries = wire.decode_answer(body)
             except (ValueError, RecursionError) as error:
                 raise RefusalError(f"not an answer: {error}") from None
-            sheet.file(run, entries)
+            try:
+                sheet.file(run, entries)
+            except IncompleteAnswerError as missing:
+                warn = self.log or note  # The reply gives no sign, so this is never silent.
+                warn(
+                    f"round {sheet.number}, run {run}: acknowledged but not filed, since the"
+                    f" answer lacks {missing}"
+                )
             return body
 
         return await self._reply(request, sheet, self.faults.draw(sheet.number, run), file)
@@ -157,15 +239,19 @@ class PracticeLab:
             asyncio.get_running_loop().call_later(self.faults.lateness, _unheard, handle)
         if sheet.number > number:
             ending = ": that was the last" if sheet.finished else ""
-            self.log(f"round {number} is answered{ending}")
+            self._log(f"round {number} is answered{ending}")
         if fault:
             return await self._spoil(request, fault, body)
         if self.gzip and "gzip" in request.headers.get("Accept-Encoding", ""):
             return Response(gzip.compress(body, 1), 200, {"Content-Encoding": "gzip"}, _JSON)
         return Response(body, media_type=_JSON)
 
+    def _log(self, line: str) -> None:
+        if self.log:
+            self.log(line)
+
     def _log_fault(self, number: int, request: str, fault: Fault) -> None:
-        self.log(f"round {number}, {request}: fault, {fault}")
+        self._log(f"round {number}, {request}: fault, {fault}")
 
     async def _spoil(self, request: Request, fault: Fault, body: bytes) -> Response:
         if isinstance(fault.reply, int):
