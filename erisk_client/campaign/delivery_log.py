@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from sqlalchemy import Connection, select
@@ -12,7 +13,8 @@ from erisk_client import files
 from erisk_client.campaign.log import Log
 from erisk_client.campaign.timing_log import TimingLog
 from erisk_client.errors import InputError
-from erisk_client.lab.delivery.state import DeliveryState
+from erisk_client.lab.delivery.state import DeliveryState, Outcome
+from erisk_client.lab.wire import DECISIONS
 from erisk_client.store import schema
 from erisk_client.store.snapshot import incident_line
 
@@ -90,10 +92,34 @@ class StoredDeliveryLog:
 
 def _load(connection: Connection, db: Path) -> _Saved | None:
     text = connection.scalar(select(schema.delivery_state.c.state))
+    if text is None:
+        return None
     try:
-        return None if text is None else msgspec.json.decode(text, type=_Saved)
-    except (ValueError, TypeError):
+        saved = msgspec.json.decode(text)
+        if "acknowledgement" in saved["state"]:
+            _upgrade_from_format_2(saved["state"])
+        return msgspec.convert(saved, _Saved, str_keys=True)
+    except (ValueError, TypeError, KeyError, AttributeError):
         raise InputError(
             f"{db}: its table delivery_state is damaged. Delete that table's row with sqlite3;"
             " answers in doubt are then given a whole settling time again"
         ) from None
+
+
+def _upgrade_from_format_2(state: dict[str, Any]) -> None:
+    """Version 0.2.0 kept a hash of each reply's words, which does not tell its shape."""
+    proven = state["acknowledgement"]
+    for post in state["posts"]:
+        reply = post["reply"]
+        if reply is None:
+            continue
+        if reply["lists_decisions"]:
+            post["shape"] = DECISIONS
+        elif proven is None:
+            post["shape"] = reply["shape"]  # It still tells whether the replies were all alike.
+        elif reply["shape"] != proven["shape"]:
+            post["outcome"] = Outcome.UNKNOWN
+    if proven and proven["lists_decisions"]:
+        state["known_shapes"] = [DECISIONS]
+    state["watches"] = state["watches"]["by_run"]
+    del state["advance_takes"]  # It included the client's own pauses.

@@ -14,10 +14,10 @@ import httpx
 from erisk_client.errors import InputError
 from erisk_client.lab import wire
 from erisk_client.lab.protocols import RUNS_HEADER, SETTLE_HEADER
-from erisk_client.lab.replies import ReplyForm, form_of
-from erisk_client.lab.secrecy import Secret
-from erisk_client.lab.settings import Settings
+from erisk_client.lab.settings import Secret, Settings
 from erisk_client.retry import retry_after_seconds
+
+SEE_DOCS = "See docs/resuming.md"
 
 _CONNECT_SECONDS = 60
 _EXCERPT = 200
@@ -41,10 +41,12 @@ class RequestError(Exception):
         self.outcome = outcome
         self.status = status
         self.lasting = lasting
-        """Waiting will not mend it, unless the address has worked before: see `Lookout`."""
+        """Waiting will not fix it, unless the address has worked before: see `Poller`."""
         self.retry_after = retry_after
         self.unreadable = unreadable
         """The body of a 200 that is not a round. It may hold posts."""
+        self.in_a_row = 1
+        """How often this request has now failed, as counted by whoever repeats it."""
 
     @property
     def refused(self) -> bool:
@@ -55,6 +57,22 @@ class RequestError(Exception):
     def turned_away(self) -> bool:
         """The server asked us to come back later, so it very likely filed nothing."""
         return self.status in _TURNED_AWAY
+
+
+def next_step(failure: RequestError, settings: Settings) -> str:
+    """Say what a person should do about a failure that waiting will not fix."""
+    if failure.status in (401, 403):
+        return "Check ERISK_TOKEN, and that the task is open to your team"
+    if failure.status in (404, 405):
+        return (
+            "Check --server and ERISK_TOKEN, and whether the task needs"
+            f" --protocol {settings.protocol.other}"
+        )
+    if failure.outcome == "tls failed":
+        return "Check --server; SSL_CERT_FILE names a private authority's certificate"
+    if 300 <= failure.status < 400:
+        return "Check --server; if the task has moved, --same-campaign takes the new address"
+    return SEE_DOCS
 
 
 @asynccontextmanager
@@ -136,10 +154,11 @@ class Client:
             )
             raise RequestError("wrong number of runs", detail, lasting=True)
 
-    async def submit(
-        self, run: int, answer: bytes, before_sending: Callable[[], None]
-    ) -> ReplyForm:
-        """POST once. `before_sending` is called when connected, before the first byte leaves."""
+    async def submit(self, run: int, answer: bytes, before_sending: Callable[[], None]) -> str:
+        """POST once, and return the reply's shape.
+
+        `before_sending` is called when connected, before the first byte leaves.
+        """
 
         async def trace(event: str, info: dict[str, Any]) -> None:
             # A proxy's CONNECT passes here too.
@@ -153,7 +172,7 @@ class Client:
             headers={"Content-Type": "application/json"},
             extensions={"trace": trace},
         )
-        return form_of(response.status_code, body)
+        return wire.shape_of(response.status_code, body)
 
     async def _request(
         self, method: str, path: str, **options: Any
@@ -165,7 +184,7 @@ class Client:
                 asyncio.timeout(self._settings.timeout),
                 self._http.stream(method, address, **options) as response,
             ):
-                _hasten(response)
+                _acknowledge_headers(response)
                 if response.status_code == 200 or (method == "POST" and response.is_success):
                     return response, await self._read(response)
                 failure = await self._status_failure(response)
@@ -227,8 +246,8 @@ class Client:
         return RequestError("no connection", detail)
 
 
-def _hasten(response: httpx.Response) -> None:
-    """Acknowledge the headers now: many servers hold the body until then, 40 ms on Linux."""
+def _acknowledge_headers(response: httpx.Response) -> None:
+    """Many servers hold the body until TCP acknowledges the headers, which Linux delays 40 ms."""
     if hasattr(socket, "TCP_QUICKACK"):
         connection = response.extensions["network_stream"].get_extra_info("socket")
         with suppress(OSError):  # The server has hung up already.

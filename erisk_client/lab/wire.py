@@ -1,5 +1,7 @@
 """The lab's JSON, both ways. Reading is lenient, since no writing may stop a campaign."""
 
+import codecs
+import hashlib
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -20,7 +22,11 @@ from erisk_client.lab.protocols import Protocol
 
 NO_NUMBER = -1
 """The number of a round in which no entry has one."""
+DECISIONS = "decisions"
+"""The shape of the one acknowledgement that the lab has documented."""
+HTML = "html"
 
+_MOST_KEYS = 20  # An object with more is keyed by subject, and its keys can change.
 _SUBJECT_KEYS = {Protocol.WRITINGS: "nick", Protocol.DISCUSSIONS: "targetSubject"}
 _NUMBER = re.compile(r"([0-9]{1,9})(\.0)?")
 
@@ -93,3 +99,21 @@ def encode_answer(subjects: Sequence[str], answer: Answer) -> bytes:
 def decode_answer(body: bytes) -> list[Decision]:
     """Strict, as the lab is: integer decisions and finite scores."""
     return msgspec.json.decode(body, type=list[Decision])
+
+
+def shape_of(status: int, body: bytes) -> str:
+    """Describe a reply by its status and its kind of body, and by none of its words."""
+    body = body.removeprefix(codecs.BOM_UTF8).strip()
+    try:
+        # Raw spares reading thousands of echoed decisions.
+        value = msgspec.json.decode(body, type=list[msgspec.Raw] | dict[str, msgspec.Raw])
+    except (ValueError, RecursionError):
+        if body.startswith(b"<"):
+            return f"{status} {HTML}"
+        return f"{status} text" if body else f"{status} nothing"
+    if isinstance(value, list):
+        lists_decisions = bool(value) and b'"decision"' in bytes(value[0])
+        return DECISIONS if lists_decisions else f"{status} list"
+    keys = sorted(value) if len(value) <= _MOST_KEYS else "many"
+    # Hashed, since a key can echo the token.
+    return f"{status} object {hashlib.sha256(repr(keys).encode()).hexdigest()[:12]}"

@@ -111,7 +111,7 @@ def test_a_reply_that_stays_unreadable_is_kept_for_its_owner(corpus, models, db,
     assert kept.stat().st_mode & 0o777 == 0o600
 
 
-def test_resend_mends_an_answer_that_the_server_lost(corpus, models, expected, db):
+def test_resend_fixes_an_answer_that_the_server_lost(corpus, models, expected, db):
     with lab_for(corpus) as (lab, settings):
         sheet = lab.sheet(TOKEN, runs=2)
         sheet.file = lambda run, entries: run or type(sheet).file(sheet, run, entries)

@@ -127,7 +127,7 @@ def test_a_refused_connection_is_not_sending():
     ],
     ids=lambda value: "" if isinstance(value, bytes) else None,
 )
-def test_what_waiting_can_mend(sent, outcome, lasting):
+def test_what_waiting_can_fix(sent, outcome, lasting):
     failure = Script(sent).failure()
     assert (failure.outcome, failure.lasting) == (outcome, lasting)
 

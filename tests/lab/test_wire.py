@@ -110,6 +110,29 @@ def test_either_protocol_carries_the_same_text_and_knows_the_other(protocol):
         wire.decode_round(body, protocol.other)
 
 
+@pytest.mark.parametrize(
+    ("one", "alike", "other"),
+    [
+        (b'[{"nick": "a", "decision": 0}]', b' [{"decision": 1, "nick": "b"}, {}]', b"[]"),
+        (b"[]", b'["busy"]', b"{}"),
+        (b'{"ok": true, "id": "a"}', b'\xef\xbb\xbf{"id": [7], "ok": 0}', b'{"ok": true}'),
+        (b"Guardado", b"true", b"<p>Guardado</p>"),
+        (b"", b" \n", b"null"),
+    ],
+)
+def test_a_shape_is_the_kind_of_body_and_none_of_its_words(one, alike, other):
+    assert wire.shape_of(200, one) == wire.shape_of(200, alike) != wire.shape_of(200, other)
+    assert wire.shape_of(200, other) != wire.shape_of(202, other)
+
+
+@pytest.mark.parametrize(
+    "body", [b"[" * 10**5, b"\xff" * 10**6, b'{"\xff": 1}', b'{"Invented0Token": 1}'], ids=range(4)
+)
+def test_any_reply_has_a_short_shape_that_quotes_nothing(body):
+    assert len(shape := wire.shape_of(200, body)) < 30
+    assert "nvented" not in shape
+
+
 @seeded
 @given(st.floats(allow_nan=False, allow_infinity=False), st.booleans())
 def test_an_answer_has_an_integer_decision_and_the_very_score(score, decision):

@@ -2,23 +2,20 @@
 
 import asyncio
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from erisk_client.data.writing import Writing
-from erisk_client.lab.client import RequestError
-from erisk_client.lab.delivery import advice
-from erisk_client.lab.delivery.advance import Conclusion, conclusion_about
-from erisk_client.lab.delivery.log import DeliveryLog, Lab
-from erisk_client.lab.delivery.looking import Lookout
-from erisk_client.lab.delivery.patience import NotYetError, patiently
+from erisk_client.errors import NeedsPersonError
+from erisk_client.lab.client import SEE_DOCS, RequestError, next_step
+from erisk_client.lab.delivery.poller import DeliveryLog, Lab, NotYetError, Poller
 from erisk_client.lab.delivery.state import DeliveryState, Outcome, SentPost
 from erisk_client.lab.settings import Settings
 from erisk_client.lab.wire import Round
-from erisk_client.store.schema import DELIVERED, IN_DOUBT, NEW
+from erisk_client.store.schema import DELIVERED, IN_DOUBT, MISSED, NEW, STALE
 
 _LOOKS_BEFORE_RESEND = 2
-_LOOKS_AT_STUCK_ROUND = 5  # With the default pauses, they span 75 s.
+_LOOKS_AT_STUCK_ROUND = 5
 _GRACE_SECONDS = 4  # For a POST in flight when we are told to stop.
 
 
@@ -36,6 +33,8 @@ class Pending:
     """When the latest GET that showed this round left. None if we have sent anything since."""
     looks: int = 0
     """How many GETs have shown this round since there was nothing left to wait for."""
+    advance_took: float = 0
+    """How long after the last POST the latest GET was due. A failed GET's pause adds nothing."""
 
     def runs(self, status: str) -> list[int]:
         return [run for run, found in enumerate(self.statuses) if found == status]
@@ -58,18 +57,25 @@ class Courier:
         self._state = state
         self._accept_gap = accept_gap
         self._has_sent = False
-        self._lookout = Lookout(lab, settings, log, address_worked)
+        self._launched = log.now()
+        self._poller = Poller(lab, settings, log, address_worked)
 
     async def look(self, number: int = -1, writings: Sequence[Writing] = ()) -> Round | None:
         """Where the server stands, with nothing sent."""
-        return await patiently(
-            lambda: self._lookout.look(number, writings), self._settings, self._log
-        )
+        return await self._poller.retry(lambda: self._poller.look(number, writings))
 
     async def first_round(self) -> Round:
         served = await self.look()
-        if served is None or served.number != 0:
-            raise advice.not_a_new_campaign(served)
+        if served is None:
+            raise NeedsPersonError(
+                "the server says that the campaign is over, but this database holds no round:"
+                " the token was used already (resume with that --db), or the task is not open"
+            )
+        if served.number != 0:
+            raise NeedsPersonError(
+                f"the server is at round {served.number}, but this database holds no round, so"
+                " the earlier writings are missing. Resume with the --db that answered them"
+            )
         return served
 
     async def resume(self, pending: Pending, resend: Collection[int] = ()) -> Round | None:
@@ -82,14 +88,14 @@ class Courier:
             if not posts:
                 self._state.posts.append(SentPost(run, now, Outcome.UNKNOWN, "no reply"))
             elif posts[-1].outcome is Outcome.REFUSED and not self._state.may_have_landed(run):
-                posts[-1].outcome = Outcome.TURNED_AWAY  # A person may have mended the cause.
+                posts[-1].outcome = Outcome.TURNED_AWAY  # A person may have fixed the cause.
         for run in resend:
             posts = self._state.posts_of(run)
             if not posts or posts[-1].outcome is not Outcome.UNKNOWN:
                 self._state.posts.append(SentPost(run, now, Outcome.TURNED_AWAY, "--resend"))
             pending.statuses[run] = IN_DOUBT
         if pending.from_copy or from_format_1:
-            self._take_precautions(range(len(pending.answers)))
+            self._state.watch_once(range(len(pending.answers)), now)
         self._log.record(self._state, pending.statuses)
         return await self._deliver(pending, may_send=False)
 
@@ -97,9 +103,6 @@ class Courier:
         """Get a new round's answers filed. Returns the next round, or None at the end."""
         self._state.begin(pending.number)
         return await self._deliver(pending, may_send=True)
-
-    def _take_precautions(self, runs: Iterable[int]) -> None:
-        self._state.watches.add_precautions(runs, self._log.now(), self._state.round)
 
     async def _deliver(self, pending: Pending, may_send: bool) -> Round | None:
         async def attempt() -> Round | None:
@@ -109,39 +112,43 @@ class Courier:
                 await self._send_next(pending)
             while True:
                 left = self._log.now()
-                served = await self._lookout.look(pending.number, pending.writings)
+                served = await self._poller.look(pending.number, pending.writings)
                 if served is None or served.number != pending.number:
                     self._account_for_advance(served, pending)
                     return served
                 pending.seen_at = left
                 await self._send_next(pending)
 
-        return await patiently(attempt, self._settings, self._log)
+        return await self._poller.retry(attempt)
 
     async def _send_next(self, pending: Pending) -> None:
         """Send what one GET allows, or raise to say why we wait."""
         new = pending.runs(NEW)
-        watched = self._state.watches.in_sending_order(new, self._log.now())
-        plain = [run for run in new if run not in watched]
-        if plain and self._settings.parallel_posts:
-            await self._post_together(pending, plain)
-        elif plain:
-            for run in plain:
+        last = self._state.run_to_go_last(new, self._log.now())
+        others = [run for run in new if run != last]
+        if others and self._settings.parallel_posts:
+            await self._post_together(pending, others)
+        elif others:
+            for run in others:
                 await self._post_together(pending, [run])
-        elif watched:
-            self._allow_time_to_advance(pending, watched[0])
-            await self._post_together(pending, watched[:1])
+        elif last is not None:
+            self._allow_time_to_advance(pending, last)
+            await self._post_together(pending, [last])
         else:
             await self._resend_one(pending)
         self._log.commit()
 
     def _allow_time_to_advance(self, pending: Pending, run: int) -> None:
         """An answer too many shows as a round that advances without this run."""
-        if self._state.posts and pending.seen_at is not None:
-            shows_at = self._state.posts[-1].ended + self._state.advance_takes
-            if pending.seen_at < shows_at:
-                reason = f"round {pending.number}: run {run} is watched, so it goes last"
-                raise NotYetError(reason, max(shows_at - self._log.now(), 0))
+        state, now = self._state, self._log.now()
+        if not state.posts or pending.seen_at is None:
+            return
+        shows_at = state.posts[-1].ended + state.advance_takes
+        if pending.seen_at < shows_at and state.watches[run].is_worth_a_wait(
+            now, self._poller.settle
+        ):
+            reason = f"round {pending.number}: run {run} is watched, so it goes last"
+            raise NotYetError(reason, max(shows_at - now, 0))
 
     async def _resend_one(self, pending: Pending) -> None:
         doubts = self._state.worth_resending(pending.runs(IN_DOUBT))
@@ -151,7 +158,7 @@ class Courier:
         latest = self._state.posts_of(run)[-1]
         about = f"round {pending.number}: run {run} is in doubt ({latest.cause})"
         if latest.outcome is not Outcome.TURNED_AWAY:
-            settled = self._state.settled_at(doubts, self._lookout.settle)
+            settled = self._state.settled_at(doubts, self._poller.settle)
             assert pending.seen_at is not None
             if pending.seen_at < settled:
                 remaining = max(settled - self._log.now(), 0)
@@ -159,30 +166,58 @@ class Courier:
                     f"{about} and may still be filed, so it is not resent for another"
                     f" {remaining:,.0f} s (--settle)"
                 )
-                raise self._lookout.look_again(reason, remaining)
+                raise self._wait_for_advance(pending, reason, remaining)
         pending.looks += 1
         if pending.looks < _LOOKS_BEFORE_RESEND:
             reason = f"{about}; looking once more before it is resent"
-            raise self._lookout.look_again(reason, self._settings.retry_wait)
+            raise NotYetError(reason, self._poller.between_looks)
         await self._post_together(pending, [run])
+
+    def _wait_for_advance(
+        self, pending: Pending, reason: str, at_most: float = math.inf
+    ) -> NotYetError:
+        waited = self._log.now() - self._last_sent()
+        pause = min(self._poller.pause_after(waited), at_most)
+        pending.advance_took = waited + pause
+        return NotYetError(reason, pause)
+
+    def _last_sent(self) -> float:
+        """A database of format 1 has no POSTs on record, so the launch stands in for them."""
+        return max((post.ended for post in self._state.posts), default=self._launched)
 
     def _nothing_to_resend(self, pending: Pending) -> Exception:
         pending.looks += 1
-        doubts = pending.runs(IN_DOUBT)
-        latest = [self._state.posts_of(run)[-1] for run in doubts]
-        refused = [post for post in latest if post.outcome is Outcome.REFUSED]
-        stuck = pending.looks >= _LOOKS_AT_STUCK_ROUND
-        for post in refused:
-            if stuck and not self._state.may_have_landed(post.run):
-                return advice.refused_twice(pending.number, post.run, post.cause)
+        overdue = self._log.now() - self._last_sent() >= self._poller.settle
+        stuck = overdue and pending.looks >= _LOOKS_AT_STUCK_ROUND
+        refusals = ""
+        for run in pending.runs(IN_DOUBT):
+            latest = self._state.posts_of(run)[-1]
+            if latest.outcome is not Outcome.REFUSED:
+                continue
+            if stuck and not self._state.may_have_landed(run):
+                return NeedsPersonError(
+                    f"round {pending.number} will not advance: the answer of run {run} was refused"
+                    f" twice, {latest.cause}. Ask the organisers why; the same command tries"
+                    f" again. {SEE_DOCS}"
+                )
+            refusals += f"; the resend of run {run} was refused, {latest.cause}"
+        runs = len(pending.answers)
+        if stuck and pending.number == 0:
+            return NeedsPersonError(
+                f"round 0 will not advance, though all {runs} runs were sent{refusals}. Either the"
+                " server expects more runs (train that many, then `erisk rebuild`), or it replied"
+                " to an answer without filing it, as in maintenance (--resend RUN for each)."
+                f" {SEE_DOCS}"
+            )
         reason = f"round {pending.number}: every run has answered, but it has not advanced"
-        for post in refused:
-            reason += f"; the resend of run {post.run} was refused, {post.cause}"
-        if not stuck:
-            return self._lookout.look_again(reason)
-        if pending.number == 0:
-            return advice.round_0_is_stuck(len(pending.answers), [post.cause for post in refused])
-        return NotYetError(f"{reason} (if the organisers miss an answer, use --resend RUN)")
+        reason += refusals
+        if stuck:
+            reason += " (if the organisers miss an answer, use --resend RUN)"
+        elif pending.number == 0:
+            reason += f" (the server is slow, or expects more than {runs} runs)"
+        if overdue and not stuck:
+            return self._wait_for_advance(pending, reason, self._poller.between_looks)
+        return self._wait_for_advance(pending, reason)
 
     async def _post_together(self, pending: Pending, runs: list[int]) -> None:
         posts = [asyncio.create_task(self._post(pending, run)) for run in runs]
@@ -196,7 +231,7 @@ class Courier:
                 post.cancel()
             outcomes = await asyncio.gather(*posts, return_exceptions=True)
         if failures := [outcome for outcome in outcomes if outcome is not None]:
-            raise max(failures, key=_gravity)
+            raise max(failures, key=_severity)
 
     async def _post(self, pending: Pending, run: int) -> None:
         status_before = pending.statuses[run]
@@ -209,23 +244,23 @@ class Courier:
             elif not self._has_sent and len(pending.answers) > 1:
                 # A client whose database was deleted, or is newer than ours, sent in the same
                 # order. So if it has sent any of the answers that we now send, it sent this one.
-                self._take_precautions([run])
+                self._state.watch_once([run], self._log.now())
                 self._has_sent = True
             sent = SentPost(
                 run, self._log.now(), Outcome.UNKNOWN, "the client stopped while sending"
             )
             self._state.posts.append(sent)
-            pending.seen_at, pending.looks = None, 0
+            pending.seen_at, pending.looks, pending.advance_took = None, 0, 0
             self._set_status(pending, run, IN_DOUBT)
             self._log.commit()
             sent.left = self._log.now()  # A commit can be slow.
 
         try:
             with self._log.request(run):
-                reply = await self._lab.submit(run, pending.answers[run], before_sending)
+                shape = await self._lab.submit(run, pending.answers[run], before_sending)
         except RequestError as failure:
             cause = str(failure)
-            failure.args = (f"POST of run {run}: {cause}",)
+            self._poller.note_failure(failure, run)
             outcome = _outcome_of(failure, first_ever=pending.number == 0 and status_before == NEW)
             if sent and outcome is None:
                 self._state.posts.remove(sent)
@@ -235,16 +270,22 @@ class Courier:
                 self._set_status(pending, run, IN_DOUBT)
                 if outcome is Outcome.REFUSED:
                     return  # Perhaps as a duplicate. The next GET tells.
-            if not self._lookout.is_lasting(failure, "POST"):
-                raise
-            if failure.refused and failure.status not in (401, 403):
-                raise advice.refused_answer(failure, run, len(pending.answers)) from None
-            raise advice.lasting_failure(failure, self._settings) from None
-        self._lookout.worked("POST")
+            if self._poller.is_lasting(failure, run):
+                raise self._lasting_failure(failure, run, len(pending.answers)) from None
+            raise
+        self._poller.note_success(run)
         assert sent is not None
         sent.end(self._log.now(), Outcome.ANSWERED, "its reply is no known acknowledgement")
-        sent.reply = reply
-        self._set_status(pending, run, DELIVERED if self._state.acknowledges(reply) else IN_DOUBT)
+        sent.shape = shape
+        self._set_status(pending, run, DELIVERED if self._state.acknowledges(shape) else IN_DOUBT)
+
+    def _lasting_failure(self, failure: RequestError, run: int, runs: int) -> NeedsPersonError:
+        if failure.refused and failure.status not in (401, 403):
+            return NeedsPersonError(
+                f"{failure}. Check that the server expects {runs} runs. If it already has this"
+                f" answer, go on with --resend {run}. {SEE_DOCS}"
+            )
+        return NeedsPersonError(f"{failure}. {next_step(failure, self._settings)}")
 
     def _note_resend(self, pending: Pending, run: int) -> None:
         earlier = self._state.posts_of(run)
@@ -257,45 +298,80 @@ class Courier:
                 " a round late"
             )
             self._log.incident("unsure", pending.number, other, detail)
-        likely = self._state.may_have_landed(run)
-        self._state.watches.add_resend(run, self._log.now(), pending.number, likely)
+        self._state.watch_resent(run, self._log.now())
 
     def _account_for_advance(self, served: Round | None, pending: Pending) -> None:
         """The server has left our round, so it holds some answer of every run."""
-        state, now, runs = self._state, self._log.now(), range(len(pending.answers))
-        skipped = served is not None and served.number != pending.number + 1
+        state, now, runs = self._state, self._log.now(), len(pending.answers)
         if not self._accept_gap:
             self._refuse_unexplained(served, pending)
         self._accept_gap = False  # It is for the gap that a person knew of, not for later ones.
-        resent = state.watches.resent_runs()
-        another_client = skipped
+        another_client = served is not None and served.number != pending.number + 1
         for run in pending.runs(NEW) + pending.runs(IN_DOUBT):
-            if pending.from_copy:  # The original has sent this very answer.
-                conclusion = Conclusion(DELIVERED)
-            else:
-                conclusion = conclusion_about(run, pending.statuses[run], state, now)
-            pending.statuses[run] = conclusion.status
-            if conclusion.incident:
-                self._log.incident(conclusion.incident, pending.number, run, conclusion.detail)
-                another_client = another_client or run not in resent
+            pending.statuses[run], incident, detail = self._conclusion(pending, run)
+            if incident:
+                self._log.incident(incident, pending.number, run, detail)
+                another_client = another_client or run not in state.resent_runs()
         if served is None and pending.from_copy:
             detail = "this database is a copy, so the campaign may have had later rounds than these"
             self._log.incident("unsure", None, None, detail)
-        state.end_round(len(runs), now, pending.seen_at, self._lookout.settle)
+        state.end_round(runs, now, pending.advance_took, self._poller.settle)
         if another_client:
-            self._take_precautions(runs)
+            state.watch_once(range(runs), now)
         self._log.record(state, pending.statuses)
 
+    def _conclusion(self, pending: Pending, run: int) -> tuple[str, str, str]:
+        """The last status of an answer that was new or in doubt, and any incident and detail."""
+        if pending.from_copy:  # The original has sent this very answer.
+            return DELIVERED, "", ""
+        state, unsent = self._state, pending.statuses[run] == NEW
+        watch = state.earlier_watch(run)
+        place_was_taken = unsent or state.was_refused_from_the_start(run)
+        if place_was_taken and watch and watch.resent:
+            detail = (
+                "an older answer took this one's place at the lab, and the run is aligned again"
+            )
+            if watch.since_round + 1 < pending.number:
+                detail += f"; its answers after round {watch.since_round} may each be a round late"
+            return STALE, "stale", detail
+        if unsent and watch:
+            detail = (
+                "the lab already held an answer in its place, since another client or an earlier"
+                " database had sent one too. This run's last few answers may each be a round late;"
+                " it is aligned again"
+            )
+            return STALE, "stale", detail
+        if unsent:
+            return MISSED, "gap", "another client answered in its place"
+        if place_was_taken:
+            return DELIVERED, "unsure", "it was refused: another client had answered already"
+        replied = any(post.outcome is Outcome.ANSWERED for post in state.posts_of(run))
+        if not replied and state.may_hold_an_extra(run, self._log.now()):
+            detail = (
+                "its POST failed and the round advanced all the same, so the lab holds either this"
+                " answer or an older one that was resent"
+            )
+            return DELIVERED, "unsure", detail
+        return DELIVERED, "", ""
+
     def _refuse_unexplained(self, served: Round | None, pending: Pending) -> None:
-        watches, runs = self._state.watches, len(pending.answers)
-        all_resent = len(watches.resent_runs()) == runs
+        number, runs = pending.number, len(pending.answers)
         # If every run has one answer too many, a whole round goes by unseen.
-        furthest = pending.number + (2 if all_resent else 1)
+        furthest = number + (2 if len(self._state.resent_runs()) == runs else 1)
         if served and served.number > furthest:
-            raise advice.server_ahead(served.number, pending.number)
-        unsent = [run for run in pending.runs(NEW) if not watches.from_before(run, pending.number)]
+            raise NeedsPersonError(
+                f"the server is at round {served.number}, but this database ends at round {number}."
+                " Another client has used this token, or this database is an old copy. If there is"
+                f" no newer one, --accept-gap goes on without the rounds between. {SEE_DOCS}"
+            )
+        unsent = [str(run) for run in pending.runs(NEW) if not self._state.earlier_watch(run)]
         if unsent and not pending.from_copy:
-            raise advice.never_sent(served, pending.number, unsent, runs)
+            seen = f"is at round {served.number}" if served else "says that the campaign is over"
+            raise NeedsPersonError(
+                f"the server {seen}, but round {number} was never sent for runs"
+                f" {', '.join(unsent)}. It expects fewer than {runs} runs, or the task has closed,"
+                f" or another client answered (--accept-gap goes on all the same). {SEE_DOCS}"
+            )
 
     def _set_status(self, pending: Pending, run: int, status: str) -> None:
         pending.statuses[run] = status
@@ -313,6 +389,6 @@ def _outcome_of(failure: RequestError, first_ever: bool) -> Outcome | None:
     return Outcome.REFUSED
 
 
-def _gravity(failure: BaseException) -> float:
+def _severity(failure: BaseException) -> float:
     """What ends the campaign outranks what is retried, and then the longest Retry-After."""
     return failure.retry_after if isinstance(failure, RequestError) else math.inf

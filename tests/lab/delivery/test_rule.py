@@ -4,6 +4,7 @@ from itertools import pairwise, permutations
 
 import pytest
 
+from benchmarks import delivery as benchmark
 from erisk_client.data.writing import Writing
 from erisk_client.errors import NeedsPersonError, TryAgainError
 from erisk_client.lab.client import RequestError
@@ -29,7 +30,7 @@ def test_what_a_client_with_another_database_sent_leaves_no_run_shifted(number, 
         world.campaign()
     world.rounds = 12
     for run in range(sent):
-        world.file(run, bytes([number, run]))
+        world.file(run, (number, run))
     world.campaign()
     assert [world.places(run)[-4:] for run in range(3)] == [[8, 9, 10, 11]] * 3
     assert sorted(run for _, run in world.told("stale")) == list(range(sent))
@@ -39,7 +40,7 @@ def test_a_run_that_format_1_left_shifted_is_found():
     world = World("append", rounds=12)
     world.disk, world.number = {0: ["delivered"] * 3}, 1
     for run, copies in enumerate([1, 1, 2]):
-        world.filed[run] = [bytes([0, run])] * copies
+        world.filed[run] = [(0, run)] * copies
     world.campaign()
     assert world.places(2)[-4:] == [8, 9, 10, 11]
     assert [run for _, run in world.told("stale")] == [2]
@@ -52,22 +53,136 @@ def test_a_lone_run_whose_own_resend_skips_a_round_goes_on():
     assert world.told("resend") == [(1, 0)]
 
 
-@pytest.mark.parametrize("reply", ['{"round": ROUND}', "Saved as WORD", WORDINGS["list"][0]])
-@pytest.mark.parametrize("first_round", [None, 503])
-def test_a_slow_round_with_no_failure_is_never_resent(reply, first_round):
-    faults = once((0, 1, first_round), (1, 2, (5000, "slow advance")))
-    world, words = World("append", faults), iter(permutations("abcde"))
+def reword(world, reply):
+    """Have the server acknowledge a run's POST with `reply(run)`."""
+    faults = world.draw
 
     def draw(number, run):
-        world.filed_reply = reply.replace("ROUND", str(number)).replace(
-            "WORD", "".join(next(words))
-        )
+        world.filed_reply = reply(run)
         return faults(number, run)
+
+    world.draw = draw
+
+
+RECEIPTS = map("".join, permutations("abcdefgh"))
+REPLIES = {
+    "a receipt in text": lambda run: f"Saved as {next(RECEIPTS)}",
+    "a receipt in JSON": lambda run: f'{{"receipt": "{next(RECEIPTS)}"}}',
+    "the last differs": lambda run: (
+        '{"ok": 1, "round_complete": true}' if run == 2 else '{"ok": 1}'
+    ),
+    "a page": lambda run: "<p>Gracias</p>",
+    "nothing": lambda run: "",
+}
+
+
+@pytest.mark.parametrize("reply", REPLIES)
+def test_a_round_that_takes_half_an_hour_is_never_resent(reply):
+    world = World("append", once((1, 2, (1800, "slow advance"))))
+    reword(world, REPLIES[reply])
+    world.campaign()
+    world.assert_exact()
+    assert not world.incidents
+
+
+@each_kind
+@pytest.mark.parametrize("reply", sorted(set(REPLIES) - {"a page"}))
+def test_a_maintenance_page_for_all_of_a_rounds_posts_is_outlasted(kind, reply):
+    world = World(kind, once(*[(1, run, "not filed") for run in range(3)]), wording="spanish")
+    reword(world, REPLIES[reply])
+    world.campaign()
+    world.assert_exact()
+    assert world.clock < 1500
+
+
+def test_a_stray_page_for_an_answer_that_was_filed_is_not_learnt():
+    world = World("append", once((2, 1, "not filed")), wording="spanish")
+    reword(world, lambda run: "<p>Bad gateway</p>" if (world.number, run) == (1, 1) else "Hecho")
+    world.campaign()
+    world.assert_exact()
+
+
+def test_an_acknowledged_answer_is_never_resent_without_a_person():
+    world = World("append", once((1, 1, "not filed")), patience=10**5)
+    world.filed_reply, world.unfiled_reply = '{"stored": true}', '{"stored": false}'
+    with pytest.raises(TryAgainError, match="--resend"):
+        world.campaign()
+    assert not world.incidents
+    world.campaign(resend=[1])
+    world.assert_exact()
+
+
+def test_unlike_replies_in_round_0_are_not_resent_for_ever():
+    world = World("overwrite", runs=5)
+    reword(world, REPLIES["the last differs"])
+    with pytest.raises(NeedsPersonError, match="round 0 will not advance"):
+        world.campaign(runs=3)
+
+
+@pytest.mark.parametrize("advance", benchmark.ADVANCE_SECONDS)
+def test_a_slow_server_costs_little_more_than_its_own_time(advance):
+    def rounds_took(*fault):
+        world = benchmark.campaign(100, advance, *fault)
+        assert world.requests.count(None) < 100 * (6 + advance / 6)
+        return world.advanced_at[-1], world.faults
+
+    faultless, _ = rounds_took()
+    assert faultless < 1.4 * benchmark.own_time(100, advance)
+    seconds, faults = rounds_took(503, 0.01)
+    assert faults and seconds < 1.5 * faultless
+    seconds, faults = rounds_took("filed, 504", 1)
+    assert seconds < faultless + 10 * faults
+
+
+def test_our_own_pause_is_not_taken_for_the_servers_slowness():
+    outage = [(3, None, "dropped")] * 8
+    world = World("append", once((1, 1, 503), (3, None, None), *outage, (3, 1, 502)), rounds=12)
+    world.always_slow = 3
+    world.campaign()
+    world.assert_exact()
+    assert max(b - a for a, b in pairwise(world.advanced_at[4:])) < 12
+
+
+def test_pauses_grow_while_one_post_keeps_failing_though_gets_work():
+    world = World("reject", once(*[(1, 1, 503)] * 12))
+    world.campaign()
+    world.assert_exact()
+    assert max(world.pauses) >= 240
+
+
+@pytest.mark.parametrize("advance", [0, 30])
+@pytest.mark.parametrize(("number", "lands_after"), [(0, 0), (2, 0), (2, 500)])
+def test_a_503_that_is_filed_after_all_leaves_no_run_shifted(advance, number, lands_after):
+    world = World("append", once((number, 2, 503)), rounds=60, delay=5)
+    world.always_slow, faults = advance, world.draw
+
+    def draw(number, run):
+        if fault := faults(number, run):
+            world.landing.append((world.clock + 25 + lands_after, 0, run, (number, run)))
+        return fault
+
+    world.draw = draw
+    world.campaign()
+    assert world.places(2)[59:] == [59]
+    assert [run for _, run in world.told("stale")] == [2]
+
+
+@pytest.mark.parametrize("seconds", [20, 85])
+def test_an_empty_list_that_lasts_a_while_is_not_the_end(seconds):
+    world = World("reject", rounds=6, patience=60)
+
+    def draw(number, run):
+        return "false end" if run is None and 8 < world.clock < 9 + seconds else None
 
     world.draw = draw
     world.campaign()
     world.assert_exact()
-    assert all(number == 0 for number, _ in world.told("resend"))
+
+
+def test_the_end_takes_a_tenth_of_the_settling_time_even_after_a_resend():
+    world = World("append", once((2, 1, "dropped")))
+    world.campaign()
+    assert 90 < world.clock - world.advanced_at[-1] < 95
 
 
 @pytest.mark.parametrize("wording", WORDINGS)
@@ -92,7 +207,7 @@ def test_a_late_post_is_waited_for_and_not_resent(kind, how, seconds):
     world.campaign()
     world.assert_exact()
     assert not world.incidents
-    assert world.clock < 2 * seconds + 100  # The wait is over once the round advances.
+    assert world.advanced_at[-1] < 1.25 * seconds + 50  # The wait is over once the round advances.
 
 
 def test_the_settling_time_counts_from_when_the_post_left_across_restarts():
@@ -100,7 +215,7 @@ def test_the_settling_time_counts_from_when_the_post_left_across_restarts():
     world.campaign(downtime=800)
     world.assert_exact()
     assert world.told("resend") == [(1, 1)]
-    assert 900 < world.clock < 1100
+    assert 900 < world.advanced_at[1] < 1020
 
 
 @pytest.mark.parametrize("fault", ["no connection", 404, 408, 429, 503])
@@ -109,7 +224,7 @@ def test_what_was_turned_away_needs_no_settling(fault, number):
     world = World("append", once((number, 1, fault)))
     world.campaign()
     world.assert_exact()
-    assert world.clock < 100
+    assert world.advanced_at[-1] < 40
 
 
 def test_a_stated_bound_shortens_the_wait_unless_the_user_gave_one():
@@ -242,7 +357,7 @@ def test_a_refused_resend_is_tried_again_and_then_named():
 
 
 def test_a_resend_that_a_person_asks_for_is_told_and_watched():
-    world = World("append", once((1, 2, (10**5, "slow advance"))), rounds=5, patience=100)
+    world = World("append", once((1, 2, (10**5, "slow advance"))), rounds=5, patience=2000)
     with pytest.raises(TryAgainError, match="--resend"):
         world.campaign()
     world.shown_until = world.clock + 20
@@ -255,7 +370,7 @@ def test_a_weekends_outage_is_outlasted_without_a_flood_or_a_second_doubt():
     world = World("append", [None, "reply lost", *["dropped"] * 1000])
     world.campaign()
     world.assert_exact()
-    pauses = world.pauses[:1000]
+    pauses = world.pauses[1:1001]
     assert world.clock > 66 * 3600
     assert 5 <= min(pauses) <= 6.25
     assert all(a < b for a, b in pairwise(pauses[:6]))
@@ -309,7 +424,7 @@ def test_a_server_that_expects_more_runs_stops_us_with_nothing_resent(kind):
         with pytest.raises(NeedsPersonError, match=r"round 0 will not advance.*more runs"):
             world.campaign(runs=2)
     assert [run for run in world.requests if run is not None] == [0, 1]
-    assert world.clock < 300
+    assert world.clock < 1300  # The second launch does not wait all over again.
 
 
 @each_kind
@@ -338,14 +453,14 @@ def test_nothing_is_sent_to_a_server_at_a_round_we_cannot_account_for(disk, numb
     with pytest.raises(NeedsPersonError, match=message):
         world.campaign()
     assert set(world.requests) == {None}
-    assert world.clock < 60
+    assert world.clock < 100
 
 
 def test_after_a_gap_what_the_lost_client_had_sent_shifts_no_run():
     world = World("append", rounds=12)
     world.disk, world.number = {0: ["delivered", "new", "new"]}, 3
     for run, rounds in enumerate([4, 3, 3]):
-        world.filed[run] = [bytes([number, run]) for number in range(rounds)]
+        world.filed[run] = [(number, run) for number in range(rounds)]
     world.campaign(accept_gap=True)
     assert world.disk[0] == ["delivered", "missed", "missed"]
     assert [world.places(run)[-5:] for run in range(3)] == [[7, 8, 9, 10, 11]] * 3

@@ -12,19 +12,17 @@ from erisk_client.data.writing import Writing
 from erisk_client.lab.client import RequestError
 from erisk_client.lab.delivery.courier import Courier, Pending
 from erisk_client.lab.delivery.state import DeliveryState
-from erisk_client.lab.replies import form_of
 from erisk_client.lab.settings import Settings
-from erisk_client.lab.wire import Round
+from erisk_client.lab.wire import Round, shape_of
 
 KINDS = ["reject", "overwrite", "append"]
 
 # How a server says "filed", and how it says "not filed", both with status 200.
 WORDINGS = {
     "list": ('[{"nick": "a", "decision": 0, "score": 0.RUN}]', "[]"),
-    "spanish": ("Decisiones de la ejecución RUN guardadas", "Servicio en mantenimiento"),
-    "html": ("<p>Gracias</p>", "<p>Vuelva más tarde</p>"),
-    "flag": ('{"stored": true, "run": RUN}', '{"stored": false, "run": RUN}'),
-    "status": ('{"status": "ok"}', '{"status": "rejected"}'),
+    "spanish": ("Decisiones de la ejecución RUN guardadas", "<p>Servicio en mantenimiento</p>"),
+    "html": ("<p>Gracias</p>", ""),
+    "object": ('{"stored": true, "run": RUN}', '{"error": "busy"}'),
 }
 
 
@@ -55,9 +53,9 @@ class World:
     """`faults` gives one for each request in turn, or is a function of (round, run).
 
     A GET's: None, an HTTP status, "dropped", "no connection", "killed", "stale", "false end".
-    A POST's: None, a status, "dropped", "no connection", "reply lost", "killed before",
-    "killed after", "not filed", "odd reply", or a pair of seconds and "late", "late, killed",
-    "late, timeout" or "slow advance".
+    A POST's: None, a status, "dropped", "no connection", "reply lost", "filed, 504",
+    "killed before", "killed after", "not filed", "odd reply", or a pair of seconds and "late",
+    "late, killed", "late, timeout" or "slow advance".
     """
 
     stated_settle = None
@@ -68,7 +66,7 @@ class World:
         self.draw = faults if callable(faults) else lambda number, run: next(queue, None)
         self.filed_reply, self.unfiled_reply = WORDINGS[wording]
         self.settings = Settings("http://127.0.0.1", "token", **settings)
-        self.number, self.filed = 0, defaultdict(list)
+        self.number, self.filed, self.advanced_at = 0, defaultdict(list), []
         self.always_slow, self.shown, self.shown_until = 0, 0, 0
         self.landing, self.order = [], itertools.count()
         self.clock, self.pauses, self.requests, self.kept = 0.0, [], [], []
@@ -93,6 +91,7 @@ class World:
         while all(len(self.filed[run]) > self.number for run in range(self.runs)):
             self.shown_until = max(self.shown_until, self.clock + self.always_slow)
             self.number += 1
+            self.advanced_at.append(self.clock)
 
     def tick(self, seconds):
         end = self.clock + seconds
@@ -145,13 +144,15 @@ class World:
             self.shown_until, fault = self.clock + seconds, None
         if fault in ("late", "late, killed", "late, timeout"):
             heapq.heappush(self.landing, (self.clock + seconds, next(self.order), run, answer))
-        if fault in (None, "reply lost", "killed after", "odd reply"):
+        if fault in (None, "reply lost", "filed, 504", "killed after", "odd reply"):
             self.file(run, answer)
+        if fault == "filed, 504":
+            raise http(504)
         if fault == "late, timeout":
             self.tick(self.settings.timeout)
-        reply = {None: self.filed_reply, "not filed": self.unfiled_reply, "odd reply": "Hecho"}
+        reply = {None: self.filed_reply, "not filed": self.unfiled_reply, "odd reply": '{"ok": 1}'}
         if fault in reply:
-            return form_of(200, reply[fault].replace("RUN", str(run)).encode())
+            return shape_of(200, reply[fault].replace("RUN", str(run)).encode())
         raise KilledError if "killed" in fault else RequestError("connection lost")
 
     # The clock and the disk.
@@ -194,7 +195,7 @@ class World:
         courier = Courier(self, self.settings, self, state, **how)
 
         def pending(number):
-            answers = [bytes([number, run]) for run in range(runs)]
+            answers = [(number, run) for run in range(runs)]
             return Pending(number, [Writing("a", f"{number}")], answers, list(self.disk[number]))
 
         if self.disk:
