@@ -55,7 +55,7 @@ def order_rows(
             ) from None
         if order != list(range(len(order))):
             histories[subject] = PackedHistory(subject, map(history.__getitem__, order))
-        elif _may_be_out_of_order(dates, own):
+        elif _may_be_out_of_order(dates, own, column):
             unsorted.append(subject)
     if unsorted:
         note(
@@ -96,15 +96,18 @@ def _order_of_rows(dates: list[str], numbers: list[int | None], column: DateColu
     return sorted(order, key=known.__getitem__) if numbered else order
 
 
-def _may_be_out_of_order(dates: list[str], numbers: list[int | None]) -> bool:
+def _may_be_out_of_order(dates: list[str], numbers: list[int | None], column: DateColumn) -> bool:
     if any(numbers):
         return None in numbers and not all(map(_is_date, dates))
     given = list(filter(None, dates))
     if len(given) < 2 or not has_day(given[0]):
         return False
-    if not _is_date(given[0]) or not _is_date(given[-1]):
+    if len(given) == len(dates):
+        return not _is_date(given[0]) or not all(map(has_day, given))
+    try:
+        return column.order(given) != list(range(len(given)))
+    except (ValueError, AmbiguityError):
         return True
-    return len(given) < len(dates) and seconds_of(given[0]) > seconds_of(given[-1])
 
 
 def _is_date(date: str) -> bool:

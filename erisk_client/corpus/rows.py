@@ -16,6 +16,7 @@ from erisk_client.data.corpus import PackedHistory
 from erisk_client.data.text import is_deleted
 from erisk_client.data.writing import Writing
 from erisk_client.errors import InputError
+from erisk_client.formats.dates import MISSING
 from erisk_client.formats.json_values import is_json_lines, read_json_lines, read_json_list
 from erisk_client.formats.labels import add_label, parse_label
 from erisk_client.formats.names import exact_name, report_near_names
@@ -257,6 +258,8 @@ def _with_threads(subject: str, row: Row) -> Writing:
 
 
 def _take_label(contents: Contents, subject: str, cell: str, place: str) -> None:
+    if cell.strip().lower() in MISSING:
+        return
     try:
         if (label := parse_label(cell)) is None:
             raise InputError(f"{place}: the label of {subject} is '{cell[:20]}', not 0 or 1")

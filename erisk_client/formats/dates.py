@@ -33,7 +33,8 @@ _SERIAL = re.compile(r"[3-5]\d{4}(?:\.\d+)?")  # A spreadsheet's days since 1900
 _SERIAL_OF_1970 = 25_569
 _YEAR_LAST = re.compile(r"(?<![\d/.:-])(\d\d?)[/.-](\d\d?)[/.-]\d\d")
 _DAY_AND_CLOCK = re.compile(rf"({_CALENDAR})(?:T|,? +| at )({CLOCK})")
-_NO_DATE = {"none", "null", "nan", "nat", "na", "n/a", "#n/a", "<na>", "undefined", "unknown", "-"}
+MISSING = {"none", "null", "nan", "nat", "na", "n/a", "#n/a", "<na>", "undefined", "unknown", "-"}
+"""What programs and people write in a cell that has no value."""
 _START = datetime(1970, 1, 1)
 _LEAP_YEAR = datetime(2000, 1, 1)  # For dates that give no year.
 
@@ -134,7 +135,7 @@ def tidy_date(cell: str) -> str:
         return date
     if date.startswith(("[", "(")):
         date = date.strip("[]() ")
-    return "" if date.lower() in _NO_DATE else date
+    return "" if date.lower() in MISSING else date
 
 
 def has_day(date: str) -> bool:

@@ -96,8 +96,8 @@ def test_rows_go_by_number_and_else_by_date(saved, columns, cells, order):
 
 @pytest.mark.parametrize("missing", ["", "None", "NaT"])
 def test_with_a_date_missing_rows_stay_as_in_the_file(saved, capsys, missing):
-    table = f"subject,text,date\ns,a,2024-01-09\ns,b,{missing}\ns,c,2024-01-01\n"
-    assert texts(saved(table)) == {"s": ["a", "b", "c"]}
+    table = f"subject,text,date\ns,a,2024-01-09\ns,b,{missing}\ns,c,2024-01-01\ns,d,2024-02-01\n"
+    assert texts(saved(table)) == {"s": ["a", "b", "c", "d"]}
     assert "may not be oldest first" in capsys.readouterr().err
 
 
@@ -301,7 +301,7 @@ def test_id_is_the_subject_only_among_a_releases_tags(saved):
 
 @pytest.mark.parametrize("column", ["Gold label", "true_label", "ground_truth"])
 def test_a_label_column_goes_by_several_names(saved, column):
-    assert read_labels(saved(f"user,{column},text\ns,0,a\nt,1,b\n")) == {"s": 0, "t": 1}
+    assert read_labels(saved(f"user,{column},text\ns,0,a\nt,1,b\nt,NaN,c\n")) == {"s": 0, "t": 1}
 
 
 @pytest.mark.parametrize("file", ["zoë.json", "zoe\u0308.json", "subject7.json"])
