@@ -9,6 +9,8 @@ x-image: &image
     context: ..
     dockerfile: docker/Dockerfile
   init: true
+  # So that an LLM on the host has the same address as it has outside a container.
+  network_mode: host
   cap_drop: [ALL]
   security_opt: [no-new-privileges:true]
   logging:
@@ -22,6 +24,17 @@ x-models: &models
   read_only: true
   bind: {create_host_path: false}
 
+# Compose's own parser would expand `$` in a token. The client parses the values instead.
+x-settings: &settings
+  - path: ../deploy.env
+    format: raw
+
+x-environment: &environment
+  ERISK_RAW_VALUES: "1"
+  ERISK_DB: /data/campaign.db
+  ERISK_MODELS: /models
+  ERISK_CACHE: /data/.cache/erisk-client
+
 services:
   client:
     <<: *image
@@ -30,11 +43,8 @@ services:
     command: [run]
     restart: unless-stopped
     stop_grace_period: 30s
-    env_file: ../deploy.env
-    environment:
-      ERISK_DB: /data/campaign.db
-      ERISK_MODELS: /models
-      ERISK_CACHE: /data/.cache/erisk-client
+    env_file: *settings
+    environment: *environment
     volumes: [campaign:/data, *models]
     healthcheck:
       test: [CMD, erisk, status, --check]
@@ -47,7 +57,7 @@ services:
     command:
       - serve
       - /rehearsal/${REHEARSAL_CORPUS_NAME:-corpus.jsonl}
-      - --host=0.0.0.0
+      - --port=${REHEARSAL_PORT:-8731}
       - --protocol=${ERISK_PROTOCOL:-discussions}
       - --faults=${REHEARSAL_FAULTS:-0.05}
       - --stall=5
@@ -57,27 +67,24 @@ services:
         target: /rehearsal/${REHEARSAL_CORPUS_NAME:-corpus.jsonl}
         read_only: true
         bind: {create_host_path: false}
-    networks: [rehearsal]
 
-  # It gets neither the real token nor the live volume, and its network has no way out.
+  # It gets neither the real token and server, nor the live volume.
   rehearsal:
     <<: *image
     profiles: [rehearsal]
     depends_on: [practice]
-    command: [run]
+    # An option outranks whatever deploy.env says.
+    command: [run, "--server=http://127.0.0.1:${REHEARSAL_PORT:-8731}/challenge-service"]
+    env_file: *settings
     environment:
-      ERISK_SERVER: http://practice:8000/challenge-service
+      <<: *environment
       ERISK_TOKEN: rehearsal
-      ERISK_PROTOCOL: ${ERISK_PROTOCOL:-discussions}
-      ERISK_ALLOW_CODE: ${ERISK_ALLOW_CODE:-false}
+      ERISK_NOTIFY: ""
+      ERISK_MAX_TIME: ""
+      ERISK_SETTLE: ""
       ERISK_RETRY_WAIT: "1"
       ERISK_RETRY_MAX_WAIT: "10"
     volumes: [*models]
-    networks: [rehearsal]
-
-networks:
-  rehearsal:
-    internal: true
 
 volumes:
   campaign:

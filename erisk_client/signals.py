@@ -37,4 +37,4 @@ def on_signals(handle: Callable[[int], object] = stop) -> Iterator[None]:
         yield
     finally:
         for number, handler in before.items():
-            signal.signal(number, handler)
+            signal.signal(number, handler or signal.SIG_DFL)  # None if Python did not set it.

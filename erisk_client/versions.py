@@ -6,7 +6,7 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 
 _LIBRARIES = (
-    *("erisk-client", "numpy", "scipy", "scikit-learn", "numba", "torch", "pyss3"),
+    *("erisk-client", "numpy", "scipy", "scikit-learn", "numba", "torch", "pyss3", "gensim"),
     *("transformers", "sentence-transformers", "tokenizers"),
 )
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from erisk_client.cache import CACHE_VARIABLE, cache_folder, reply_cache
 from erisk_client.campaign.live import identify
 from erisk_client.campaign.notify import Notifier
 from erisk_client.campaign.restore import verify_stored
@@ -21,7 +22,7 @@ from erisk_client.lab.client import RequestError, connect
 from erisk_client.lab.delivery.advice import next_step
 from erisk_client.lab.settings import Settings
 from erisk_client.lineup.models import Models
-from erisk_client.store.connect import open_reading
+from erisk_client.store.connect import check_sqlite, open_reading
 from erisk_client.store.disk import describe_disk
 from erisk_client.store.identity import stored_protocol
 from erisk_client.store.lock import is_running
@@ -65,6 +66,7 @@ class Check:
             "models": self._check_models,
             "scoring": self._check_scoring,
             "disk": self._check_disk,
+            "cache": self._check_cache,
             "database": self._check_database,
             "server": self._check_server,
         }
@@ -95,9 +97,9 @@ class Check:
 
     def _check_models(self) -> str:
         environment = _needed(self._environment, "the settings")
-        folder = environment.require("models")
-        self._models = Models.load(folder, allow_code=environment.allow_code)
-        return f"{folder} loads; the server must expect as many runs, {len(self._models.runs)}"
+        self._models = environment.load_models()
+        runs = len(self._models.runs)
+        return f"{environment.models} loads; the server must expect as many runs, {runs}"
 
     def _check_scoring(self) -> str:
         started = time.perf_counter()
@@ -121,7 +123,17 @@ class Check:
             raise InputError(f"only {space}; a campaign can need {NEEDED_BYTES / 1e9:.0f} GB")
         return f"{space}, {describe_disk(db)}"
 
+    def _check_cache(self) -> str:
+        _needed(self._environment, "the settings")  # An env file may name the folder.
+        try:
+            check_writable(cache_folder() / "replies")
+        except InputError as error:
+            raise InputError(f"{error}; name another folder in {CACHE_VARIABLE}") from None
+        reply_cache().check_writable()
+        return f"{cache_folder()} can be written"
+
     def _check_database(self) -> str:
+        check_sqlite()
         db = _needed(_needed(self._environment, "the settings").db, "--db")
         if not db.exists() or not db.stat().st_size:
             self._stored_rounds = 0

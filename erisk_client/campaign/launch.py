@@ -1,9 +1,11 @@
 """One process's turn at a campaign, live or replayed: open it, add rounds, say how it ended."""
 
 import asyncio
+import gc
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from numbers import Integral
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,9 +19,9 @@ from erisk_client.data.writing import Writing
 from erisk_client.engine.calls import Services
 from erisk_client.engine.engine import Engine
 from erisk_client.engine.state import Step, Timing
-from erisk_client.errors import EriskError
+from erisk_client.errors import EriskError, InputError
 from erisk_client.lineup.models import Models
-from erisk_client.retry import Retries, current_retries
+from erisk_client.retry import current_retries
 from erisk_client.store import schema
 from erisk_client.store.disk import beside
 from erisk_client.store.identity import Identity
@@ -122,7 +124,7 @@ class Launch:
         return ending
 
     @contextmanager
-    def running(self, replies: Cache, retries: Retries) -> Iterator[None]:
+    def running(self) -> Iterator[None]:
         """Record the launch and load the engine; afterwards, record why it stopped early."""
         self._warn_of_new_versions()
         with self.timing_log.transaction():
@@ -131,7 +133,8 @@ class Launch:
             self._progress.store()
         try:
             with keeping_traceback(self.writer.path):
-                self._load(Services(self._checkpoints, replies, self._progress, retries))
+                self._load()
+                gc.freeze()  # Or each full collection, every few rounds, walks all the libraries.
                 yield
         except BaseException as error:
             with suppress(Exception):  # The disk may be full; the first error is the one to tell.
@@ -139,6 +142,8 @@ class Launch:
                 with self.writer.transaction():
                     self._progress.store()
             raise
+        finally:
+            gc.unfreeze()
 
     @contextmanager
     def _stepping(self, number: int) -> Iterator[None]:
@@ -159,13 +164,13 @@ class Launch:
         models = self._models
         self.writer.claim(self._identity, str(models.folder.resolve()), runs_of(models))
 
-    def _load(self, services: Services) -> None:
+    def _load(self) -> None:
+        services = Services(self._checkpoints, reply_cache(), self._progress, current_retries())
         self.engine = Engine(self._models, services)
         if self.rounds:
             restore(self.engine, self.reader, self._models)
-        if not self.rounds or self.reader.state_format() is None:
-            with self.timing_log.transaction():
-                self.writer.put_state_format(self.engine.layout, self._models.fingerprints)
+        with self.timing_log.transaction():
+            self.writer.put_state_format(self.engine.layout, self._models.fingerprints)
         self.timing_log.lap()
         self.timing_log.stage = "other"
         self._round_began = self.timing_log.now()
@@ -196,7 +201,6 @@ def launching(
     log: Log,
     started: float | None,
     same_campaign: bool = False,
-    retries: Retries | None = None,
 ) -> Iterator[Launch]:
     """`started` is when the caller began to load the models, which is part of start-up.
 
@@ -207,11 +211,16 @@ def launching(
         adopted = identity.verify(connection, db, same_campaign)
         launch = Launch(Writer(connection, db), models, identity, log, started)
         launch.adopted = adopted
-        with launch.running(reply_cache(), retries or current_retries()):
+        with launch.running():
             doing = f"resuming after round {launch.last_round}" if launch.rounds else "starting"
             runs = f"{len(models.runs)} run{'s' * (len(models.runs) != 1)}"
             log.event("launch", f"{doing}: {runs}, {identity.source}, {db}")
             yield launch
+
+
+def check_max_rounds(max_rounds: int | None) -> None:
+    if max_rounds is not None and (not isinstance(max_rounds, Integral) or max_rounds < 0):
+        raise InputError(f"max_rounds must be a whole number, 0 or above, not {max_rounds!r}")
 
 
 def _reason(error: BaseException) -> str:

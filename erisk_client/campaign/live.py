@@ -2,23 +2,26 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from erisk_client.campaign.delivery_log import StoredDeliveryLog
-from erisk_client.campaign.launch import Ending, Launch, launching
+from erisk_client.campaign.launch import Ending, Launch, check_max_rounds, launching
 from erisk_client.campaign.log import Log, LogFormat
-from erisk_client.campaign.settings import read_environment
+from erisk_client.campaign.notify import notifying
+from erisk_client.campaign.settings import settings_in_force
 from erisk_client.engine.state import Answer
 from erisk_client.errors import InputError, TryAgainError
 from erisk_client.lab.client import connect
 from erisk_client.lab.delivery.courier import Courier, Pending
 from erisk_client.lab.settings import Settings
 from erisk_client.lab.wire import Round, encode_answer
-from erisk_client.lineup.models import Models, as_models
-from erisk_client.retry import Retries
+from erisk_client.lineup.models import Models
+from erisk_client.retry import Retries, using_retries
 from erisk_client.signals import Stopped, on_signals
 from erisk_client.store.identity import Identity, stored_protocol
 from erisk_client.store.schema import MISSED, NEW
@@ -26,6 +29,75 @@ from erisk_client.store.snapshot import Snapshot, incident_summary
 
 QUIET_SECONDS = 3600.0
 """How long a campaign may make no progress before the team is notified."""
+
+
+def run(
+    models: Models | str | Path | None = None,
+    db: str | Path | None = None,
+    *,
+    server: str | None = None,
+    token: str | None = None,
+    protocol: str | None = None,
+    env_file: str | Path | None = None,
+    max_rounds: int | None = None,
+    resend: Collection[int] = (),
+    same_campaign: bool = False,
+    accept_gap: bool = False,
+    started: float | None = None,
+    **settings: Any,
+) -> Ending:
+    """Start or resume a campaign against a server, as `erisk run` does.
+
+    A setting that is not given comes from its variable, such as ERISK_TOKEN, and then from
+    `env_file`. This works in a notebook too. Ctrl-C stops it with nothing lost, and the same call
+    goes on.
+
+    Args:
+        models: `Models` or their folder.
+        db: The campaign's database, which is made if it is not there.
+        server: The task's base address.
+        token: The team's token. Prefer ERISK_TOKEN in code that others will see.
+        protocol: "discussions" or "writings". By default the one that the campaign began with, or
+            else "discussions".
+        env_file: A file of NAME=value settings.
+        max_rounds: Pause after this many new rounds.
+        resend: The runs whose answers to send again, if their round is still open.
+        same_campaign: Accept a new address or token, if the server fits the database.
+        accept_gap: Go on from the server's round, if the database is behind it.
+        started: When the caller began, by `time.time()`. Start-up and `max_time` count from it.
+        **settings: The other options of `erisk run`. In seconds: `max_time`, `timeout`, `settle`,
+            `retry_wait`, `retry_max_wait` and `patience`. Also `allow_code`, `max_reply`,
+            `parallel_posts`, `notify`, and `log_format`, which is "none" for silence.
+
+    Returns:
+        Whether the campaign is `finished`, and how many `rounds` it has had in all.
+
+    Raises:
+        TryAgainError: `max_time` or the patience has run out. The same call goes on.
+
+    Example:
+        finished, rounds = run("models", "campaign.db", env_file="deploy.env")
+    """
+    started = started or time.time()
+    loaded = models if isinstance(models, Models) else None
+    settings |= {"db": db, "server": server, "token": token, "protocol": protocol}
+    settings["models"] = loaded.folder if loaded else models
+    with settings_in_force(settings, env_file) as environment, notifying(environment) as notify:
+        path = environment.require("db")
+        lab_settings = environment.lab_settings(stored_protocol(path))
+        return run_campaign(
+            loaded or environment.load_models(),
+            lab_settings,
+            path,
+            max_rounds=max_rounds,
+            max_time=environment.max_time,
+            resend=resend,
+            same_campaign=same_campaign,
+            accept_gap=accept_gap,
+            log_format=environment.log_format,
+            notify=notify,
+            started=started,
+        )
 
 
 def run_campaign(
@@ -42,23 +114,55 @@ def run_campaign(
     notify: Callable[[str], None] = lambda message: None,
     started: float | None = None,
 ) -> Ending:
-    """Start or resume a campaign, and run it until the server ends it.
-
-    The options are those of `erisk run`, and `started` is when that began. SIGINT and SIGTERM
-    raise `Stopped`. Where an event loop is running, call this through `asyncio.to_thread`.
-    """
-    db, log = Path(db), Log(log_format)
-    started = started or time.time()
+    """Run a campaign with exactly these settings. Unlike `run`, it reads no ERISK_ variable."""
+    check_max_rounds(max_rounds)
+    log, started = Log(log_format), started or time.time()
     identity = identify(settings, models)
-    retries = Retries(settings.retry_wait, settings.retry_max_wait, settings.patience)
-    with launching(db, models, identity, log, started, same_campaign, retries) as launch:
+    with (
+        using_retries(Retries(settings.retry_wait, settings.retry_max_wait, settings.patience)),
+        launching(db, models, identity, log, started, same_campaign) as launch,
+    ):
         if not settings.encrypted and not settings.local:
             log.event("warning", "the server is plain http: the token and posts travel unencrypted")
         campaign = _LiveCampaign(
             launch, db, settings, len(models.runs), log, notify, max_rounds, resend, accept_gap
         )
         time_left = None if max_time is None else started + max_time - time.time()
-        return asyncio.run(campaign.until_stopped(time_left))
+        return _run_until_stopped(campaign.play(), time_left)
+
+
+def _run_until_stopped(work: Coroutine[Any, Any, Ending], time_left: float | None) -> Ending:
+    """Run the work until it ends, or a signal or the time limit cancels it.
+
+    Its event loop has a thread of its own, since a notebook already runs a loop in this one.
+    """
+    loop, signals = asyncio.new_event_loop(), []
+    task = loop.create_task(work)
+    if time_left is not None:
+        loop.call_later(time_left, task.cancel)
+
+    def run_loop() -> None:
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            runner.run(asyncio.wait([task]))
+
+    def stop(number: int) -> None:
+        signals.append(number)
+        with suppress(RuntimeError):  # The loop has just closed.
+            loop.call_soon_threadsafe(task.cancel)
+
+    with on_signals(stop), ThreadPoolExecutor(1) as thread:
+        running = thread.submit(run_loop)
+        try:
+            while not running.done():
+                wait([running], timeout=0.1)  # A signal's handler may only run between waits.
+        except BaseException:  # Such as from a signal that the caller handles.
+            stop(0)
+            raise
+    if not task.cancelled():
+        return task.result()
+    if signals:
+        raise Stopped(signals[0])
+    raise TryAgainError("--max-time was reached. Nothing is lost: run the same command to go on")
 
 
 def identify(settings: Settings, models: Models) -> Identity:
@@ -77,29 +181,12 @@ class _LiveCampaign:
     resend: Collection[int]
     accept_gap: bool
 
-    async def until_stopped(self, time_left: float | None) -> Ending:
-        """Run the rounds, until a signal or --max-time cancels them."""
-        loop, signals = asyncio.get_running_loop(), []
-        rounds = asyncio.create_task(self._run_rounds())
+    async def play(self) -> Ending:
         helpers = [
             asyncio.create_task(each) for each in (self.launch.timing_log.beat(), self._watch())
         ]
-
-        def stop(number: int) -> None:
-            signals.append(number)
-            loop.call_soon_threadsafe(rounds.cancel)
-
-        if time_left is not None:
-            loop.call_later(time_left, rounds.cancel)
         try:
-            with on_signals(stop):
-                return await rounds
-        except asyncio.CancelledError:
-            if signals:
-                raise Stopped(signals[0]) from None
-            raise TryAgainError(
-                "--max-time was reached. Nothing is lost: run the same command to go on"
-            ) from None
+            return await self._run_rounds()
         finally:
             for helper in helpers:
                 helper.cancel()
@@ -210,12 +297,3 @@ class _LiveCampaign:
         if finished and not had_finished:
             self.notify(f"{ending}; {remark}" if remark else str(ending))
         return ending
-
-
-def run(
-    models: Models | str | Path, db: str | Path, *, allow_code: bool = False, **options: Any
-) -> Ending:
-    """Start or resume a campaign. The options are those of `erisk run`."""
-    environment = read_environment(options)
-    settings = environment.lab_settings(stored_protocol(Path(db)))
-    return run_campaign(as_models(models, allow_code), settings, Path(db))

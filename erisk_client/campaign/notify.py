@@ -3,12 +3,35 @@
 import logging
 import threading
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from erisk_client.campaign.log import Log
 from erisk_client.campaign.settings import Environment
-from erisk_client.errors import InputError
+from erisk_client.errors import EriskError, InputError, TryAgainError
 
 _LAST_MESSAGE_SECONDS = 20
+
+
+@contextmanager
+def notifying(environment: Environment) -> Iterator[Callable[[str], None]]:
+    """How to send a message. One is sent too if the block ends so that a person is needed."""
+    if environment.notify is None:
+        yield lambda message: None
+        return
+    notifier = Notifier(environment)
+    try:
+        yield notifier.send
+    except TryAgainError:
+        raise
+    except Exception as error:
+        # A bug's text might quote a post.
+        known = isinstance(error, EriskError | OSError)
+        cause = str(error) if known else f"it crashed with {type(error).__name__}"
+        notifier.send(f"the campaign has stopped, and needs a person: {cause}")
+        raise
+    finally:
+        notifier.finish()
 
 
 class Notifier:

@@ -4,10 +4,11 @@ import difflib
 import io
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from dotenv.parser import Binding, parse_stream
 from pydantic import Field, SecretStr, ValidationError, field_validator
@@ -18,9 +19,17 @@ from erisk_client.errors import InputError
 from erisk_client.lab.protocols import Protocol
 from erisk_client.lab.secrecy import SHORTEST_TOKEN, Secret
 from erisk_client.lab.settings import Settings
+from erisk_client.retry import Retries, using_retries
+from erisk_client.signals import on_signals
+
+if TYPE_CHECKING:
+    from erisk_client.lineup.models import Models
 
 _MAX_BYTES = 1_000_000
 _ANOTHER_SETTING = re.compile(r"ERISK_[A-Z_]+\s*=", re.IGNORECASE)
+_RAW_VALUES = "ERISK_RAW_VALUES"
+
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class Environment(BaseSettings):
@@ -36,12 +45,12 @@ class Environment(BaseSettings):
     allow_code: bool = False
     timeout: float = Settings.timeout
     settle: float | None = Settings.settle
-    retry_wait: float = Settings.retry_wait
-    retry_max_wait: float = Settings.retry_max_wait
-    patience: float = Settings.patience
+    retry_wait: Seconds = Retries.first
+    retry_max_wait: Seconds = Retries.longest
+    patience: Seconds = Retries.patience
     max_reply: float = Settings.max_reply
     parallel_posts: bool = Settings.parallel_posts
-    max_time: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    max_time: Seconds | None = None
     notify: SecretStr | None = None
     log_format: LogFormat = LogFormat.AUTO
 
@@ -51,13 +60,17 @@ class Environment(BaseSettings):
 
     @field_validator("protocol", "log_format", mode="before")
     @classmethod
-    def _in_any_case(cls, word: str) -> str:
-        return word.lower() if word else word
+    def _in_any_case(cls, word: object) -> object:
+        return word.lower() if isinstance(word, str) else word
 
     @field_validator("models", "db")
     @classmethod
     def _from_home(cls, path: Path | None) -> Path | None:
         return path.expanduser() if path else None
+
+    @property
+    def retries(self) -> Retries:
+        return Retries(self.retry_wait, self.retry_max_wait, self.patience)
 
     def require(self, name: str) -> Any:
         value = getattr(self, name)
@@ -67,6 +80,12 @@ class Environment(BaseSettings):
                 f"no {name}: {option}set {variable(name)} in the environment or an --env-file"
             )
         return value
+
+    def load_models(self) -> "Models":
+        folder = self.require("models")
+        from erisk_client.lineup.models import Models  # Slow, and most commands need none.
+
+        return Models.load(folder, allow_code=self.allow_code)
 
     def without_token(self, message: str) -> str:
         """A slip in an env file can put the token in a path, and so in a message."""
@@ -86,28 +105,63 @@ def variable(name: str) -> str:
     return f"ERISK_{name.upper()}"
 
 
+@contextmanager
+def settings_in_force(
+    options: Mapping[str, Any], env_file: str | Path | None = None
+) -> Iterator[Environment]:
+    """While inside, models see the env file and the retry settings, and a signal raises `Stopped`.
+
+    Nothing stays behind, so that a notebook's next call can have another file.
+    """
+    if unknown := options.keys() - Environment.model_fields.keys():
+        known = ", ".join(Environment.model_fields)
+        raise InputError(f"there is no setting {min(unknown)!r}; the settings are {known}")
+    before = set(os.environ)
+    environment = read_environment(options, Path(env_file) if env_file else None)
+    from_file = set(os.environ) - before
+    try:
+        with on_signals(), using_retries(environment.retries):
+            yield environment
+    finally:
+        for key in from_file:
+            os.environ.pop(key, None)
+
+
 def read_environment(options: Mapping[str, Any], env_file: Path | None = None) -> Environment:
     """An option that is None was not given, and an empty variable is not set."""
+    if os.environ.pop(_RAW_VALUES, None):
+        _parse_raw_values()
     in_file = _given(_read_env_file(env_file)) if env_file else {}
     names = {variable(name): name for name in Environment.model_fields}
     from_file = {names[key]: text for key, text in in_file.items() if key in names}
-    # Models read the rest, such as OPENAI_API_KEY, for themselves.
-    for key in in_file.keys() - names.keys():
-        os.environ.setdefault(key, in_file[key])
     from_variables = _given(EnvSettingsSource(Environment)())
     from_options = {name: value for name, value in options.items() if value is not None}
     for name, text in from_variables.items():
         if _ANOTHER_SETTING.search(text):
             raise InputError(f"{variable(name)} holds another setting; is a line break missing?")
-    values: dict[str, Any] = from_file | from_variables | from_options
     try:
-        return Environment(**values)
+        environment = Environment(**(from_file | from_variables | from_options))
     except ValidationError as error:
         problem = error.errors()[0]
-    name = str(problem["loc"][0])
-    place = "" if name in from_variables | from_options else f"{env_file}: "
-    expected = problem["msg"].removeprefix("Input ").partition(", unable")[0]
-    raise InputError(f"{place}{variable(name)} {expected}")
+        name = str(problem["loc"][0])
+        expected = problem["msg"].removeprefix("Input ").partition(", unable")[0]
+        if name in from_options:
+            raise InputError(f"--{name.replace('_', '-')} ({variable(name)}) {expected}") from None
+        place = "" if name in from_variables else f"{env_file}: "
+        raise InputError(f"{place}{variable(name)} {expected}") from None
+    # Models read the rest, such as OPENAI_API_KEY, for themselves.
+    for key in in_file.keys() - names.keys():
+        os.environ.setdefault(key, in_file[key])
+    return environment
+
+
+def _parse_raw_values() -> None:
+    """Compose hands over an env file's values unparsed, as its own parser would expand `$`."""
+    for key, text in os.environ.items():
+        binding = next(parse_stream(io.StringIO(f"NAME={text}")))
+        if binding.error:
+            raise InputError(f"{key}: a quote in its value is not closed, or text follows it")
+        os.environ[key] = _value_of(binding)
 
 
 def _given(values: Mapping[str, str]) -> dict[str, str]:
@@ -116,8 +170,11 @@ def _given(values: Mapping[str, str]) -> dict[str, str]:
 
 def _read_env_file(path: Path) -> dict[str, str]:
     """No message quotes a line, since any of them might be the token."""
-    with path.open("rb") as file:
-        content = file.read(_MAX_BYTES + 1)
+    try:
+        with path.open("rb") as file:
+            content = file.read(_MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
     if len(content) > _MAX_BYTES:
         raise InputError(f"{path}: too large for an env file")
     try:

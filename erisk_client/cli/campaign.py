@@ -1,10 +1,8 @@
 """Commands that run a campaign, and look after its database."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Option
@@ -21,14 +19,9 @@ from erisk_client.cli.options import (
     SameCampaign,
     Server,
     configured,
-    load_models,
 )
-from erisk_client.errors import EriskError, InputError, TryAgainError
+from erisk_client.errors import InputError
 from erisk_client.terminal import printable
-
-if TYPE_CHECKING:
-    from erisk_client.campaign.settings import Environment
-
 
 app = typer.Typer()
 
@@ -93,48 +86,17 @@ def run(
     78 needs a person, 130 and 143 stopped by a signal.
     """
     started = time.time()
-    with configured(context.params) as environment, _notifying(environment) as notify:
-        from erisk_client.campaign.live import run_campaign
-        from erisk_client.store.identity import stored_protocol
+    with configured(context.params) as environment:
+        from erisk_client.campaign.live import run
 
-        path = environment.require("db")
-        settings = environment.lab_settings(stored_protocol(path))
-        run_campaign(
-            load_models(environment),
-            settings,
-            path,
+        run(
             max_rounds=max_rounds,
-            max_time=environment.max_time,
             resend=resend or (),
             same_campaign=same_campaign,
             accept_gap=accept_gap,
-            log_format=environment.log_format,
-            notify=notify,
             started=started,
+            **environment.model_dump(),
         )
-
-
-@contextmanager
-def _notifying(environment: "Environment") -> Iterator[Callable[[str], None]]:
-    """How to send a message. One is sent too if the command ends so that a person is needed."""
-    if environment.notify is None:
-        yield lambda message: None
-        return
-    from erisk_client.campaign.notify import Notifier
-
-    notifier = Notifier(environment)
-    try:
-        yield notifier.send
-    except TryAgainError:
-        raise
-    except Exception as error:
-        # A bug's text might quote a post.
-        known = isinstance(error, EriskError | OSError)
-        cause = str(error) if known else f"it crashed with {type(error).__name__}"
-        notifier.send(f"the campaign has stopped, and needs a person: {cause}")
-        raise
-    finally:
-        notifier.finish()
 
 
 @app.command()
@@ -154,18 +116,17 @@ def replay(
     """Run a campaign over a corpus, with no server. The same command resumes it."""
     started = time.time()
     with configured(context.params) as environment:
-        path, loaded = environment.require("db"), load_models(environment)
+        for needed in ("db", "models"):  # Before a large corpus is read.
+            environment.require(needed)
         from erisk_client.campaign.replay import replay
         from erisk_client.corpus.read import read_corpus
 
         replay(
             read_corpus(corpus, by=by, day_first=day_first, quoted=quoted),
-            loaded,
-            path,
-            name=printable(", ".join(map(str, corpus))),
             max_rounds=max_rounds,
-            log_format=environment.log_format,
+            name=printable(", ".join(map(str, corpus))),
             started=started,
+            **environment.model_dump(),
         )
 
 
@@ -184,7 +145,10 @@ def check(
     same_campaign: SameCampaign = False,
     allow_code: AllowCode = None,
 ) -> None:
-    """Check the settings, models, disk and server before a launch. It never POSTs."""
+    """Find what would stop a launch. It never POSTs.
+
+    It checks the settings, the models, the disk, the cache, the database and the server.
+    """
     from erisk_client.campaign.check import Check
 
     checking = Check(context.params, env_file, offline, test_message, same_campaign)
@@ -224,13 +188,13 @@ def rebuild(
         bool, Option("--all", help="Compute every model again, even those that are unchanged.")
     ] = False,
 ) -> None:
-    """Give a stopped campaign other models, or mend it. What was sent, and the alerts, stay.
+    """Give a stopped campaign other models, or fix it. What was sent, and the alerts, stay.
 
     Only what has changed or is damaged is computed again.
     """
     with configured(context.params) as environment:
-        path, loaded = environment.require("db"), load_models(environment)
+        path, folder = environment.require("db"), environment.require("models")
         from erisk_client.campaign.rebuild import rebuild
 
-        rounds = rebuild(path, loaded, everything=everything)
-    print(printable(f"Rebuilt up to round {rounds - 1}. Resume with --models {loaded.folder}"))
+        rounds = rebuild(path, folder, everything=everything, allow_code=environment.allow_code)
+    print(printable(f"Rebuilt up to round {rounds - 1}. Resume with --models {folder}"))

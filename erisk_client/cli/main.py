@@ -3,15 +3,57 @@
 import io
 import os
 import sys
-from typing import Annotated
+from contextlib import suppress
+from typing import Annotated, Any, TextIO
 
 import typer
+from typer.core import TyperGroup
 
 from erisk_client.cli import campaign, corpus, pan, reports, serve, training
 from erisk_client.errors import EriskError, InputError
 from erisk_client.terminal import printable
 
+_SECTIONS = {
+    "Try it": ["demo"],
+    "Prepare data and models": ["corpus", "train", "tune"],
+    "Rehearse": ["replay", "serve"],
+    "Launch and resume": ["check", "run", "status", "backup", "rebuild"],
+    "Study the results": ["timings", "evaluate", "compare", "explain", "report", "export"],
+    "Chats": ["pan"],
+}
+
+
+class _CommandsInSections(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        longest = max(map(len, self.commands))
+        room = formatter.width - longest - 6
+        for title, names in _SECTIONS.items():
+            rows = [(n.ljust(longest), self.commands[n].get_short_help_str(room)) for n in names]
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
+
+class _LossyStream:
+    """Drops what cannot be written: a log on a full disk must not change how a command ends."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        with suppress(OSError):
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            self._stream.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
 app = typer.Typer(
+    cls=_CommandsInSections,
     help="Run CLEF eRisk campaigns. New here? Try: erisk demo",
     no_args_is_help=True,
     add_completion=False,
@@ -47,6 +89,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A cluster's job may have an ASCII locale, and subjects' names need not be ASCII.
         sys.stdout.reconfigure(errors="backslashreplace")
+    if sys.stderr is sys.__stderr__ and sys.stderr is not None:
+        sys.stderr = _LossyStream(sys.stderr)
     try:
         app(prog_name="erisk")
     except BrokenPipeError:

@@ -16,7 +16,6 @@ from erisk_client.signals import Stopped, on_signals
 
 if TYPE_CHECKING:
     from erisk_client.campaign.settings import Environment
-    from erisk_client.lineup.models import Models
 
 
 # None means "not given", which leaves a setting to the environment and the env file.
@@ -62,16 +61,19 @@ LogFormats = Annotated[
 
 @contextmanager
 def configured(options: dict[str, Any]) -> Iterator["Environment"]:
-    """A command's settings, and its ending: clean at a signal, and in JSON if the log is."""
+    """A command's settings, and its ending: clean at a signal, and in JSON if the log is.
+
+    Hand the settings on rather than the env file, which may be a pipe that can be read only once.
+    """
     log_format = LogFormat.PLAIN
     try:
         with on_signals():
-            from erisk_client.campaign.settings import read_environment
+            from erisk_client.campaign.settings import Environment, settings_in_force
 
-            env_file = options["env_file"] and Path(options["env_file"])
-            environment = read_environment(options, env_file)
-            log_format = environment.log_format
-            yield environment
+            given = {name: options.get(name) for name in Environment.model_fields}
+            with settings_in_force(given, options["env_file"]) as environment:
+                log_format = environment.log_format
+                yield environment
     except Stopped as stop:
         message = f"{stop}; nothing is lost, and the same command goes on"
         Log(log_format).event("stopped", message, exit_code=stop.exit_code)
@@ -81,12 +83,5 @@ def configured(options: dict[str, Any]) -> Iterator["Environment"]:
             raise
         Log(log_format).event("error", str(error), exit_code=error.exit_code)
         raise typer.Exit(error.exit_code) from None
-
-
-def load_models(environment: "Environment") -> "Models":
-    folder = environment.require("models")
-    from erisk_client.lineup.models import Models
-
-    models = Models.load(folder, allow_code=environment.allow_code)
-    gc.freeze()  # Or each full collection, every few rounds, would walk all the libraries.
-    return models
+    finally:
+        gc.freeze()  # Or Python would walk all the libraries once more as it exits.

@@ -10,6 +10,7 @@ from erisk_client.store import schema
 from erisk_client.store.connect import connect, driver_of, open_reading, read_consistently
 from erisk_client.store.disk import belongs_to, beside, translated
 from erisk_client.store.lock import is_running
+from erisk_client.store.migrations import add_mark
 
 
 def back_up(db: Path, out: Path, force: bool = False) -> None:
@@ -29,9 +30,7 @@ def back_up(db: Path, out: Path, force: bool = False) -> None:
         driver = driver_of(connection)
         read_consistently(driver, db, lambda: _fill(draft, driver, out))
         with translated(out), closing(connect(draft, "mode=rw")) as copy:
-            # Format 1 lacks the table, and the version that reads it does not mind it.
-            copy.execute("CREATE TABLE IF NOT EXISTS marks (name TEXT PRIMARY KEY)")
-            copy.execute("INSERT OR IGNORE INTO marks VALUES (?)", [schema.COPY])
+            add_mark(copy, schema.COPY)
 
 
 def copy_to(driver: sqlite3.Connection, out: Path) -> None:

@@ -85,10 +85,3 @@ def check_outline(driver: sqlite3.Connection, path: Path) -> None:
         )
         if driver.execute(query, [table.name]).fetchone()[0]:
             raise damaged_file(path)
-
-
-def add_checksums(driver: sqlite3.Connection) -> None:
-    """For a file of format 1, which had none. Its rows are taken as they are."""
-    for table in CHECKED:
-        rows = checksum_rows(table, driver.execute(f"SELECT * FROM {table.name}"))
-        driver.executemany("INSERT INTO checksums VALUES (?, ?, ?, ?)", rows)

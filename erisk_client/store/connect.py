@@ -4,7 +4,6 @@ import os
 import shutil
 import sqlite3
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection, StaticPool, create_engine, event
 
 from erisk_client.errors import InputError
+from erisk_client.retry import Retries, retry
 from erisk_client.store import schema
 from erisk_client.store.checksums import check_outline
 from erisk_client.store.disk import (
@@ -27,8 +27,23 @@ from erisk_client.store.disk import (
     translated,
 )
 from erisk_client.store.lock import is_running, may_look_stale
-from erisk_client.store.migrations import format_of
+from erisk_client.store.migrations import format_of, has_mark, stand_in_for_later_tables, tables_in
 from erisk_client.terminal import note
+
+T = TypeVar("T")
+
+OLDEST_SQLITE = (3, 26)
+_READING_RETRIES = Retries(first=0.01, longest=0.01, patience=30)
+_LARGE = {"writings", "state", "counts", "memories", "scores", "answers", "checksums"}
+
+
+def check_sqlite() -> None:
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        oldest = ".".join(map(str, OLDEST_SQLITE))
+        raise InputError(
+            f"this Python uses SQLite {sqlite3.sqlite_version}, and a campaign needs {oldest} or"
+            " later. Use a Python that brings its own, such as conda's or uv's"
+        )
 
 
 def connect(path: Path, *options: str) -> sqlite3.Connection:
@@ -39,14 +54,6 @@ def connect(path: Path, *options: str) -> sqlite3.Connection:
     return sqlite3.connect(
         address, timeout=1, isolation_level=None, check_same_thread=False, uri=True
     )
-
-
-def refresh(path: Path) -> None:
-    """Network disks drop what they have cached of a file when it is opened.
-
-    SQLite must do the opening: closing any other handle would free this process's locks.
-    """
-    sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True).close()
 
 
 @contextmanager
@@ -70,12 +77,6 @@ def _stay_connected(error: Any) -> None:
     error.is_disconnect = False
 
 
-T = TypeVar("T")
-
-_PATIENCE_SECONDS = 30
-_LARGE = {"writings", "state", "counts", "memories", "scores", "answers", "checksums"}
-
-
 @contextmanager
 def open_reading(path: Path) -> Iterator[Connection]:
     """A campaign as it stands now, running or not. Read its large tables through a `Reader`."""
@@ -88,7 +89,7 @@ def open_reading(path: Path) -> Iterator[Connection]:
             _take_snapshot(driver_of(connection), path)
             return connection
 
-        connection = _patiently(path, attempt)
+        connection = _retry_reading(path, attempt)
         warn_if_log_is_missing(driver_of(connection), path)
         yield connection
 
@@ -96,6 +97,7 @@ def open_reading(path: Path) -> Iterator[Connection]:
 @contextmanager
 def connect_reading(path: Path) -> Iterator[Connection]:
     """A connection that cannot write, and holds no snapshot. Read inside `read_consistently`."""
+    check_sqlite()
     if not path.is_file():
         raise InputError(f"{path}: no such campaign database")
     if not path.stat().st_size:
@@ -105,7 +107,7 @@ def connect_reading(path: Path) -> Iterator[Connection]:
         check_log_fits(path)
     with ExitStack() as stack:
         copy = stack.enter_context(_private_copy(path)) if _needs_recovery(path) else None
-        # A client that has started meanwhile may have spoilt the copy, and will mend the file.
+        # A client that has started meanwhile may have spoilt the copy, and will fix the file.
         if copy and not is_running(path):
             driver = connect(copy, "mode=rw")
             driver.execute("PRAGMA locking_mode = EXCLUSIVE")  # This works on any disk.
@@ -124,14 +126,14 @@ def read_consistently(driver: sqlite3.Connection, path: Path, read: Callable[[],
     if driver.in_transaction:
         with translated(path):
             return read()
-    return _patiently(path, lambda: _read_once(driver, path, read))
+    return _retry_reading(path, lambda: _read_once(driver, path, read))
 
 
 def warn_if_log_is_missing(driver: sqlite3.Connection, path: Path) -> bool:
     """Returns whether this is a file that was parted from its write-ahead log."""
     if has_log(path) or driver.execute("PRAGMA journal_mode").fetchone()[0] != "wal":
         return False
-    if not driver.execute("SELECT 1 FROM marks WHERE name = ?", [schema.IN_USE]).fetchall():
+    if not has_mark(driver, schema.IN_USE):
         return False
     note(
         f"{path}: its client did not close it, and {path.name}-wal is missing. If this is a copy,"
@@ -141,51 +143,49 @@ def warn_if_log_is_missing(driver: sqlite3.Connection, path: Path) -> bool:
     return True
 
 
-def _patiently(path: Path, attempt: Callable[[], T]) -> T:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while True:
-        try:
-            return attempt()
-        except (BusyError, DamagedError) as error:
-            passing = isinstance(error, BusyError) or may_look_stale(path)
-            if not passing or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
+def _retry_reading(path: Path, attempt: Callable[[], T]) -> T:
+    def may_pass(error: BaseException) -> bool:
+        if isinstance(error, DamagedError):
+            return may_look_stale(path)
+        return isinstance(error, BusyError)
+
+    return retry(attempt, _READING_RETRIES, when=may_pass)
 
 
 def _take_snapshot(driver: sqlite3.Connection, path: Path) -> None:
     (mode,) = _read_once(driver, path, lambda: driver.execute("PRAGMA journal_mode").fetchone())
     if mode == "wal":
         driver.execute("BEGIN")  # Holds a snapshot, and nobody up.
-        _take_stock(driver, path, copy=False)
+        _check_campaign(driver, path)
+        stand_in_for_later_tables(driver)
     else:
-        _read_once(driver, path, lambda: _take_stock(driver, path, copy=True))
+        _read_once(driver, path, lambda: _copy_small_tables(driver, path))
 
 
-def _take_stock(driver: sqlite3.Connection, path: Path, copy: bool) -> None:
-    """Put temporary tables, which SQLite prefers, in the place of some of the file's.
-
-    Those that an older format lacks are empty. With a rollback journal a long transaction would
-    hold the writer up, so the small ones are copied; rounds are only ever added to the large ones.
-    """
-    if not format_of(driver, path) or not driver.execute("SELECT 1 FROM main.campaign").fetchall():
+def _check_campaign(driver: sqlite3.Connection, path: Path) -> None:
+    if not format_of(driver, path) or not driver.execute("SELECT 1 FROM campaign").fetchall():
         hint = ""
         if not has_log(path) and not is_running(path) and is_in_log_mode(path):
             hint = f"; if it is a copy, {path.name}-wal is missing beside it"
         raise InputError(f"{path}: holds no campaign yet{hint}")
     check_outline(driver, path)
-    present = {name for (name,) in driver.execute("SELECT name FROM main.sqlite_master")}
-    for name, table in schema.metadata.tables.items():
-        if name not in present:
-            driver.execute(f"CREATE TEMP TABLE {name} ({', '.join(table.c.keys())})")
-        elif copy and name not in _LARGE:
-            driver.execute(f"CREATE TEMP TABLE {name} AS SELECT * FROM main.{name}")
+
+
+def _copy_small_tables(driver: sqlite3.Connection, path: Path) -> None:
+    """With a rollback journal, a long transaction would hold the writer up.
+
+    SQLite prefers a temporary table to the file's. Rounds are only ever added to the large ones.
+    """
+    _check_campaign(driver, path)
+    for name in tables_in(driver) & (schema.metadata.tables.keys() - _LARGE):
+        driver.execute(f"CREATE TEMP TABLE {name} AS SELECT * FROM main.{name}")
+    stand_in_for_later_tables(driver)
 
 
 def _read_once(driver: sqlite3.Connection, path: Path, read: Callable[[], T]) -> T:
     def version() -> object:
         with translated(path):
-            refresh(path)
+            _refresh(path)
             return driver.execute("PRAGMA data_version").fetchall()
 
     def check_unchanged() -> None:
@@ -204,6 +204,14 @@ def _read_once(driver: sqlite3.Connection, path: Path, read: Callable[[], T]) ->
         raise
     check_unchanged()
     return result
+
+
+def _refresh(path: Path) -> None:
+    """Network disks drop what they have cached of a file when it is opened.
+
+    SQLite must do the opening: closing any other handle would free this process's locks.
+    """
+    sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True).close()
 
 
 def _needs_recovery(path: Path) -> bool:

@@ -132,7 +132,7 @@ def damaged_file(path: Path) -> DamagedError:
 
 def unwritable(path: Path, error: OSError) -> NeedsPersonError:
     return NeedsPersonError(
-        f"{path}: cannot be written: {error.strerror}. {_NOTHING_LOST}: mend that and run the"
+        f"{path}: cannot be written: {error.strerror}. {_NOTHING_LOST}: fix that and run the"
         " same command"
     )
 

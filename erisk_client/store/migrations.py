@@ -1,10 +1,18 @@
-"""The database's formats. Entry N turns format N into N + 1; add entries, never edit one."""
+"""The database's formats, and all that the store does for the sake of an older one.
+
+Entry N of `MIGRATIONS` turns format N into N + 1; add entries, never edit one.
+"""
 
 import sqlite3
+from collections.abc import Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from erisk_client.data.corpus import Corpus, PackedHistory, has_threads
 from erisk_client.errors import InputError
-from erisk_client.store.checksums import add_checksums
+from erisk_client.store import schema
+from erisk_client.store.checksums import CHECKED, checksum_rows
 
 APPLICATION_ID = int.from_bytes(b"eRsk")
 """Marks a SQLite file as a campaign. `user_version` holds its format."""
@@ -72,7 +80,7 @@ def migrate(driver: sqlite3.Connection, found: int) -> None:
         return
     driver.executescript(f"BEGIN EXCLUSIVE; {';'.join(MIGRATIONS[found:])}")
     if found == 1:
-        add_checksums(driver)
+        _add_checksums(driver)
     driver.execute(f"PRAGMA application_id = {APPLICATION_ID}")
     driver.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
     driver.commit()
@@ -92,3 +100,46 @@ def format_of(driver: sqlite3.Connection, path: Path) -> int:
             " upgrade erisk-client"
         )
     return int(found)
+
+
+def stand_in_for_later_tables(driver: sqlite3.Connection) -> None:
+    """A reader does not migrate. It gets an empty temporary table for each that the file lacks."""
+    present = tables_in(driver)
+    for name, table in schema.metadata.tables.items():
+        if name not in present:
+            driver.execute(f"CREATE TEMP TABLE {name} ({', '.join(table.c.keys())})")
+
+
+def tables_in(driver: sqlite3.Connection) -> set[str]:
+    query = "SELECT name FROM main.sqlite_master WHERE type = 'table'"
+    return {name for (name,) in driver.execute(query)}
+
+
+def has_mark(driver: sqlite3.Connection, mark: str) -> bool:
+    if "marks" not in tables_in(driver):
+        return False
+    return bool(driver.execute("SELECT 1 FROM marks WHERE name = ?", [mark]).fetchall())
+
+
+def add_mark(driver: sqlite3.Connection, mark: str) -> None:
+    """Format 1 lacks the table, and the version that reads that format does not mind it."""
+    driver.execute("CREATE TABLE IF NOT EXISTS marks (name TEXT PRIMARY KEY)")
+    driver.execute("INSERT OR IGNORE INTO marks VALUES (?)", [mark])
+
+
+def older_readings(corpus: Corpus) -> Iterator[Corpus]:
+    """A replay knows its corpus by a digest, and format 1 dated each writing by its thread."""
+    if not any(map(has_threads, corpus.histories.values())):
+        return
+    histories = {}
+    for subject, history in corpus.histories.items():
+        dated = (replace(w, date=w.thread.date) if w.thread else w for w in history)
+        histories[subject] = PackedHistory(subject, dated)
+    yield Corpus(histories)
+
+
+def _add_checksums(driver: sqlite3.Connection) -> None:
+    """Format 1 had none. Its rows are taken as they are."""
+    for table in CHECKED:
+        rows = checksum_rows(table, driver.execute(f"SELECT * FROM {table.name}"))
+        driver.executemany("INSERT INTO checksums VALUES (?, ?, ?, ?)", rows)

@@ -194,7 +194,7 @@ class Reader:
         def read() -> list[list[Row]]:
             return [driver.execute(query, values).fetchall() for query in (of_rows, of_checksums)]
 
-        if self.connection.info.get("writes"):  # Then nobody else does.
+        if "check_still_ours" in self.connection.info:  # The writer's, so nobody else writes.
             with translated(self.path):
                 rows, checksums = read()
         else:

@@ -8,21 +8,23 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Table, delete, event, func, insert, select, update
+from sqlalchemy import Connection, Table, delete, func, insert, select, update
 
 from erisk_client.data.writing import Writing
 from erisk_client.engine.state import Answer, Field, Step
 from erisk_client.errors import EriskError, InputError, NeedsPersonError
 from erisk_client.files import OWNER_ONLY
+from erisk_client.retry import Retries, retry
 from erisk_client.signals import asked_to_stop
 from erisk_client.store import schema
 from erisk_client.store.backup import copy_to
 from erisk_client.store.checksums import CHECKED, check_outline, checksum_rows
-from erisk_client.store.connect import connect, warn_if_log_is_missing, wrapped
+from erisk_client.store.connect import check_sqlite, connect, warn_if_log_is_missing, wrapped
 from erisk_client.store.disk import (
     BusyError,
     DamagedError,
@@ -34,12 +36,10 @@ from erisk_client.store.disk import (
 )
 from erisk_client.store.identity import Identity
 from erisk_client.store.lock import LAPSE_SECONDS, Claim, claiming, may_look_stale
-from erisk_client.store.migrations import format_of, migrate
+from erisk_client.store.migrations import add_mark, format_of, migrate
 from erisk_client.store.read import Reader
 from erisk_client.store.schema import LaunchDetails
 from erisk_client.terminal import note
-
-T = TypeVar("T")
 
 # A change rewrites whole pages. Large ones commit a full round a third faster. With small ones, a
 # round in which few subjects write takes a quarter of the bytes, which counts over a network.
@@ -47,7 +47,7 @@ _LOCAL_PAGE_BYTES = 65_536
 _SHARED_PAGE_BYTES = 8192
 # Every round rewrites the same state pages, and a checkpoint copies only the latest of each.
 _LONGEST_LOG_BYTES = 256 << 20
-_LONGEST_WAIT_SECONDS = 3600
+_CHECKPOINT_SHARE = 0.005
 
 
 class MovedError(NeedsPersonError):
@@ -58,36 +58,23 @@ class MovedError(NeedsPersonError):
 def open_writing(path: Path) -> Iterator[Connection]:
     """The only writing connection to a campaign, whose file is created or migrated as needed.
 
-    A write begins a transaction and a read does not. Each commit first checks that the file is
-    still in its place and still this client's.
+    Write to it through a `Writer`.
     """
+    check_sqlite()
     asked_to_stop.clear()
-    with translated(path), ExitStack() as stack:
-        try:
-            _create(path)
-            # Before anything is put beside a file that may not be ours.
-            seems_stale = not _looks_whole(path) and may_look_stale(path)
-            claim = stack.enter_context(claiming(path))
-            check_log_fits(path)
-            if seems_stale:
-                _wait_for_true_size(path)
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.ESTALE):
-                raise unwritable(path, error) from None
-            raise InputError(f"{path}: cannot be written: {error.strerror}") from None
+    with translated(path), _claiming_file(path) as claim, ExitStack() as stack:
         driver = stack.enter_context(closing(connect(path, "mode=rw")))
         if is_shared(path):
             # A write-ahead log needs memory that all its users share. Only in exclusive mode can
             # one that is left from a local disk be taken in without it.
             driver.execute("PRAGMA locking_mode = EXCLUSIVE")
-        found = _when_unlocked(path, lambda: format_of(driver, path))
-        lost_log = found > 1 and warn_if_log_is_missing(driver, path)
+        _when_unlocked(path, lambda: format_of(driver, path))
+        lost_log = warn_if_log_is_missing(driver, path)
         _when_unlocked(path, lambda: _prepare(driver, path, lost_log))
         connection = stack.enter_context(wrapped(driver))
-        connection.info["writes"] = True
-        guard = _Guard(driver, path, claim)
-        event.listen(connection, "before_cursor_execute", guard.before_statement)
-        event.listen(connection, "commit", guard.check)
+        files = [path.absolute()] if is_shared(path) else [path.absolute(), beside(path, "-wal")]
+        opened = {file: file.stat() for file in files}
+        connection.info["check_still_ours"] = partial(_check_still_ours, opened, claim)
         try:
             yield connection
         except MovedError as error:
@@ -99,35 +86,39 @@ def open_writing(path: Path) -> Iterator[Connection]:
                 driver.execute("DELETE FROM marks WHERE name = ?", [schema.IN_USE])
 
 
-class _Guard:
-    def __init__(self, driver: sqlite3.Connection, path: Path, claim: Claim) -> None:
-        self._driver = driver
-        self._path = path
-        self._claim = claim
-        files = [path.absolute()] if is_shared(path) else [path.absolute(), beside(path, "-wal")]
-        self._opened = {file: file.stat() for file in files}
+@contextmanager
+def _claiming_file(path: Path) -> Iterator[Claim]:
+    with ExitStack() as stack:
+        try:
+            _create(path)
+            with suppress(DamagedError):
+                _glance(path)  # Before anything is put beside a file that may not be ours.
+            may_be_stale = may_look_stale(path)
+            claim = stack.enter_context(claiming(path))
+            check_log_fits(path)
+            if may_be_stale:
+                _wait_for_true_size(path)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.ESTALE):
+                raise unwritable(path, error) from None
+            raise InputError(f"{path}: cannot be written: {error.strerror}") from None
+        yield claim
 
-    def before_statement(self, _connection: Any, _cursor: Any, statement: str, *_: Any) -> None:
-        writes = statement.lstrip().upper().startswith(("INSERT", "UPDATE", "DELETE", "REPLACE"))
-        if writes and not self._driver.in_transaction:
-            self.check()
-            # With all its locks taken now, the commit cannot be turned away by a reader.
-            _when_unlocked(self._path, lambda: self._driver.execute("BEGIN EXCLUSIVE"))
 
-    def check(self, *_: Any) -> None:
-        for file, opened in self._opened.items():
-            try:
-                in_place = os.path.samestat(file.stat(), opened)
-            except FileNotFoundError:
-                in_place = False
-            except OSError as error:
-                raise unwritable(file, error) from None
-            if not in_place:
-                raise MovedError(
-                    f"{file}: was deleted, renamed or replaced while the campaign ran,"
-                    " so nothing more was sent"
-                )
-        self._claim.check()
+def _check_still_ours(opened: Mapping[Path, os.stat_result], claim: Claim) -> None:
+    for file, as_opened in opened.items():
+        try:
+            in_place = os.path.samestat(file.stat(), as_opened)
+        except FileNotFoundError:
+            in_place = False
+        except OSError as error:
+            raise unwritable(file, error) from None
+        if not in_place:
+            raise MovedError(
+                f"{file}: was deleted, renamed or replaced while the campaign ran,"
+                " so nothing more was sent"
+            )
+    claim.check()
 
 
 def _create(path: Path) -> None:
@@ -138,22 +129,18 @@ def _create(path: Path) -> None:
         path.touch(OWNER_ONLY)
 
 
-def _looks_whole(path: Path) -> bool:
-    """A glance that takes no lock, so it can fall into a commit. Refuses a foreign file."""
-    try:
-        with translated(path), closing(connect(path, "mode=ro", "immutable=1")) as driver:
-            format_of(driver, path)
-    except DamagedError:
-        return False
-    return True
+def _glance(path: Path) -> None:
+    """Refuse a foreign file. This takes no lock, so a commit can make the file look damaged."""
+    with translated(path), closing(connect(path, "mode=ro", "immutable=1")) as driver:
+        format_of(driver, path)
 
 
 def _wait_for_true_size(path: Path) -> None:
-    deadline = time.monotonic() + LAPSE_SECONDS
-    while time.monotonic() < deadline and not beside(path, "-journal").exists():
-        if _looks_whole(path):
-            return
-        time.sleep(0.5)
+    def may_pass(error: BaseException) -> bool:
+        return isinstance(error, DamagedError) and not beside(path, "-journal").exists()
+
+    with suppress(DamagedError):  # A journal will fix it, or else opening it reports it.
+        retry(partial(_glance, path), Retries(0.5, 0.5, LAPSE_SECONDS), when=may_pass)
 
 
 def _prepare(driver: sqlite3.Connection, path: Path, lost_log: bool) -> None:
@@ -180,25 +167,25 @@ def _prepare(driver: sqlite3.Connection, path: Path, lost_log: bool) -> None:
     )
     migrate(driver, format_of(driver, path))
     check_outline(driver, path)
-    for mark in [schema.COPY, schema.IN_USE] if lost_log else [schema.IN_USE]:
-        driver.execute("INSERT OR IGNORE INTO marks VALUES (?)", [mark])
+    if lost_log:
+        add_mark(driver, schema.COPY)
+    add_mark(driver, schema.IN_USE)
 
 
-def _when_unlocked(path: Path, work: Callable[[], T]) -> T:
+def _when_unlocked(path: Path, work: Callable[[], object]) -> None:
     """With a rollback journal a reader holds the writer up. That is no reason to stop."""
-    started, told = time.monotonic(), False
-    while True:
-        try:
-            with translated(path):
-                return work()
-        except BusyError:
-            waited = time.monotonic() - started
-            if waited > _LONGEST_WAIT_SECONDS or asked_to_stop.is_set():
-                raise
-            if waited > 10 and not told:
-                note(f"{path}: another program has it locked; waiting up to an hour")
-                told = True
-            time.sleep(0.01)
+    attempt = translated(path)(work)
+
+    def may_wait(error: BaseException) -> bool:
+        return isinstance(error, BusyError) and not asked_to_stop.is_set()
+
+    try:
+        retry(attempt, Retries(0.01, 0.01, patience=10), when=may_wait)
+    except BusyError as error:
+        if not may_wait(error):
+            raise
+        note(f"{path}: another program has it locked; waiting up to an hour")
+        retry(attempt, Retries(0.01, 0.01, patience=3600), when=may_wait)
 
 
 def _rescue(driver: sqlite3.Connection, path: Path) -> str:
@@ -217,14 +204,14 @@ def _rescue(driver: sqlite3.Connection, path: Path) -> str:
     return f"All that was committed is saved in {out}: resume with that as --db"
 
 
-_CHECKPOINT_SHARE = 0.005
-
-
 class Writer:
+    """Adds to a campaign, on the connection that `open_writing` gives."""
+
     def __init__(self, connection: Connection, path: Path) -> None:
         self.connection = connection
         self.path = path
-        self._lock = threading.RLock()
+        self._check_still_ours = connection.info["check_still_ours"]
+        self._lock = threading.Lock()
         self._next_checkpoint = 0.0
 
     @contextmanager
@@ -232,7 +219,12 @@ class Writer:
         """What is written inside is on disk afterwards, or else none of it is."""
         with self._lock, translated(self.path):
             try:
+                self._check_still_ours()
+                # With all its locks taken now, the commit cannot be turned away by a reader.
+                begin = partial(self.connection.exec_driver_sql, "BEGIN EXCLUSIVE")
+                _when_unlocked(self.path, begin)
                 yield
+                self._check_still_ours()
                 self.connection.commit()
             finally:
                 self.connection.rollback()
@@ -249,7 +241,8 @@ class Writer:
         if table.primary_key:
             # Unlike a REPLACE, an update of the same size reuses its row's pages.
             changes = (f"{c.name} = excluded.{c.name}" for c in table.c if not c.primary_key)
-            statement += f" ON CONFLICT DO UPDATE SET {', '.join(changes)}"
+            key = ", ".join(column.name for column in table.primary_key)
+            statement += f" ON CONFLICT ({key}) DO UPDATE SET {', '.join(changes)}"
         self.connection.exec_driver_sql(statement, list(rows))
         if table in CHECKED:
             self.put(schema.checksums, checksum_rows(table, rows))

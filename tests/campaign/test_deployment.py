@@ -83,12 +83,13 @@ def test_a_stop_reaches_the_client_and_waits_for_it(tmp_path):
         assert down.exists()
 
 
-def test_a_rehearsal_has_no_way_to_the_live_campaign():
-    compose = yaml.safe_load((DOCKER / "compose.yaml").read_text())
-    services = compose["services"]
+def test_a_rehearsal_has_neither_the_token_nor_the_volume_of_the_live_campaign():
+    services = yaml.safe_load((DOCKER / "compose.yaml").read_text())["services"]
     assert services.pop("client")["profiles"] == ["live"]
-    assert compose["networks"]["rehearsal"]["internal"]
+    given = services["rehearsal"]["environment"]
+    assert (given["ERISK_TOKEN"], given["ERISK_NOTIFY"]) == ("rehearsal", "")
+    assert services["rehearsal"]["command"][1].startswith("--server=http://127.0.0.1:")
+    assert "env_file" not in services["practice"]
     for service in services.values():
-        assert service["profiles"] == service["networks"] == ["rehearsal"]
-        assert "env_file" not in service
+        assert service["profiles"] == ["rehearsal"]
         assert all(volume["read_only"] for volume in service["volumes"])

@@ -57,7 +57,7 @@ def test_env_files_as_people_save_them(reading, content):
         ("ERISK_TOKEN: secret\n", "line 1: expected NAME=value"),
         (CLEAN + "ERISK_TIMOUT=5", "line 4: unknown setting; did you mean ERISK_TIMEOUT"),
         (CLEAN + "ERISK_RETRY_WAIT=secret", "team.env: ERISK_RETRY_WAIT should be a valid number"),
-        (CLEAN + "ERISK_RETRY_WAIT=0", "above 0"),
+        (CLEAN + "ERISK_RETRY_WAIT=0", "ERISK_RETRY_WAIT should be greater than 0"),
         (CLEAN + "ERISK_TIMEOUT=nan", "above 0"),
         (CLEAN + "ERISK_PROTOCOL=secret", "'writings' or 'discussions'"),
         (CLEAN + "ERISK_TOKEN=“secret”", "non-ASCII"),
@@ -95,6 +95,15 @@ def test_what_models_read_is_passed_on_but_never_the_token(reading):
         "on",
     )
     assert "ERISK_TOKEN" not in os.environ
+
+
+def test_values_that_compose_hands_over_unparsed_are_read_as_in_the_file(reading):
+    lines = ["ERISK_TOKEN='a+b$c'", "ERISK_SERVER=https://lab.invalid/t1 # ours"]
+    lines += ["ERISK_TIMEOUT= # not decided", 'TEAM_KEY="k${d}#"']
+    in_file = reading("\n".join(lines)).lab_settings()
+    os.environ.update([line.split("=") for line in lines], ERISK_RAW_VALUES="1")
+    assert read_environment({}).lab_settings() == in_file
+    assert (in_file.token, os.environ["TEAM_KEY"]) == ("a+b$c", "k${d}#")
 
 
 def test_a_begun_campaign_keeps_its_protocol_and_a_new_one_gets_discussions(reading):

@@ -182,6 +182,15 @@ def test_max_time_ends_a_launch_as_try_again_and_the_next_goes_on(run, corpus, e
         assert filed(base) == expected
 
 
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_log_on_a_full_disk_changes_no_exit_code(quick_models, corpus, db):
+    with serving(PracticeLab(corpus, delay=0.4)) as base, Path("/dev/full").open("w") as full:
+        options = ["--models", quick_models, "--server", base, "--db", db, "--max-time", "0.1"]
+        command = [sys.executable, "-m", "erisk_client", "run", *options]
+        done = subprocess.run(command, env=os.environ | {"ERISK_TOKEN": TOKEN}, stderr=full)
+    assert done.returncode == 75
+
+
 def test_sigterm_ends_the_wait_for_a_database_that_another_program_has_locked(run, corpus, db):
     with serving(PracticeLab(corpus, delay=0.2)) as base:
         client = run(base)
