@@ -162,11 +162,11 @@ def test_a_new_token_or_address_is_stored_only_once_adopted(corpus, models, db, 
 def test_each_launch_records_its_machine_and_tells_of_new_libraries(
     corpus, models, paused, monkeypatch, capsys
 ):
-    replay(corpus, models, paused, max_rounds=1)
+    replay(corpus, models, paused, max_rounds=1, log_format="plain")
     assert "libraries" not in capsys.readouterr().err
     numpy = versions()["numpy"]
     monkeypatch.setitem(versions(), "numpy", "99.0")
-    replay(corpus, models, paused)
+    replay(corpus, models, paused, log_format="plain")
     assert f"(numpy {numpy} to 99.0)" in capsys.readouterr().err
     with snapshot(paused) as campaign:
         assert [each.versions["numpy"] for each in campaign.details.values()] == [numpy] * 2 + [
