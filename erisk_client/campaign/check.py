@@ -18,8 +18,7 @@ from erisk_client.engine.trial import try_out
 from erisk_client.errors import EriskError, InputError
 from erisk_client.files import check_writable
 from erisk_client.lab import wire
-from erisk_client.lab.client import RequestError, connect
-from erisk_client.lab.delivery.advice import next_step
+from erisk_client.lab.client import RequestError, connect, next_step
 from erisk_client.lab.settings import Settings
 from erisk_client.lineup.models import Models
 from erisk_client.store.connect import check_sqlite, open_reading

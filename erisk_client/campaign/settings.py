@@ -17,8 +17,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 from erisk_client.campaign.log import LogFormat
 from erisk_client.errors import InputError
 from erisk_client.lab.protocols import Protocol
-from erisk_client.lab.secrecy import SHORTEST_TOKEN, Secret
-from erisk_client.lab.settings import Settings
+from erisk_client.lab.settings import SHORTEST_TOKEN, Secret, Settings
 from erisk_client.retry import Retries, using_retries
 from erisk_client.signals import on_signals
 

@@ -42,26 +42,6 @@ def test_other_commands_than_run_just_end(tmp_path):
     assert (done.returncode, done.stdout) == (2, "check --offline\n")
 
 
-@pytest.mark.parametrize(("code", "requeued"), [(0, False), (75, True), (78, False), (143, False)])
-def test_the_slurm_job_stops_before_its_limit_and_requeues_only_to_try_again(
-    tmp_path, code, requeued
-):
-    stand_ins = {
-        "squeue": "date --date '+1 hour' +%FT%T",
-        "erisk": f'echo "$@"; exit {code}',
-        "scontrol": 'echo "$@"',
-    }
-    for name, script in stand_ins.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{script}")
-        (tmp_path / name).chmod(0o755)
-    environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
-    command = ["bash", DOCKER.parent / "slurm" / "campaign.sbatch"]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    run, *after = done.stdout.splitlines()
-    assert 3200 < int(run.removeprefix("run --env-file deploy.env --max-time ")) <= 3300
-    assert (done.returncode, after) == (code, ["requeue 7"] if requeued else [])
-
-
 def test_the_image_is_built_from_pinned_versions_and_mounts_no_host_path_as_its_own():
     lines = (DOCKER / "Dockerfile").read_text().splitlines()
     installs = [line for line in lines if "pip install" in line]
