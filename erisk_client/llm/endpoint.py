@@ -1,4 +1,4 @@
-"""An OpenAI-compatible chat endpoint. What leaves this module holds neither the key nor a post.
+"""An OpenAI-compatible chat endpoint. No error that leaves this module holds the key or a post.
 
 The lab's agreements restrict passing posts on. So the address comes only from the environment,
 never from a model folder, and one on the public internet must be allowed by name.
@@ -8,45 +8,78 @@ import asyncio
 import ipaddress
 import json
 import os
+import re
 import socket
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 
 from erisk_client.errors import InputError, NeedsPersonError, TryAgainError
+from erisk_client.llm.replies import UnusableReplyError, find
 from erisk_client.retry import retry_after_seconds
 
-ADDRESS, KEY, ALLOWED_HOST = "OPENAI_BASE_URL", "OPENAI_API_KEY", "ERISK_LLM_ALLOW_HOST"
+ALLOWED_HOSTS = "ERISK_LLM_ALLOW_HOST"
 MAX_REPLY_BYTES = 4 << 20
 
-_PASSING = (408, 409, 425, 429)
-_ABOUT_THE_PROMPT = (400, 413, 422)  # Such as a content filter, or too many tokens.
-_HINTS = {401: KEY, 403: KEY, 404: f"the model's name, and that {ADDRESS} ends as in /v1"}
-
-
-class UnusableReplyError(Exception):
-    """The endpoint gave no score for this one subject. The message is a few fixed words."""
-
-
-class InternalServerError(TryAgainError):
-    """HTTP 500, which may be about the server or about one prompt."""
+_BUSY = (408, 409, 425, 429, 503, 529)
+_REJECTED = (400, 413, 422)
+_LONGEST_REASON = 300
+# Not "exceeded your current quota", which Gemini also says of a limit for each minute.
+_NO_CREDIT = re.compile(r"insufficient[ _](?:quota|credit|balance)|credit balance|budget_exceeded")
+_FILTERED = re.compile(r"content_filter|content_policy|moderation|flagged|data_inspection_failed")
+_ESCAPE_OR_NOT_ASCII = re.compile(r"\\+(?:U\w{8}|u\w{4}|x\w\w|[nrt])|[^ -~]")
 
 
 class RejectedError(UnusableReplyError):
-    """No model has answered, so another setting of the server may well change that."""
+    """No model has read the prompt, so another setting of the server may well change that."""
+
+
+class FaultError(TryAgainError):
+    """A failure that may be the server's, or may come of this one prompt."""
+
+    def __init__(self, cause: str, reason: str = "", after: float | None = None) -> None:
+        super().__init__(with_reason(f"{cause} from the LLM", reason), after)
+        self.cause = cause
+        self.reason = reason
+
+
+class Variables(NamedTuple):
+    """The names of an endpoint's environment variables."""
+
+    address: str
+    key: str
+
+    @classmethod
+    def of(cls, endpoint: str | None) -> "Variables":
+        if endpoint is not None and not re.fullmatch(r"\w+", endpoint, re.ASCII):
+            raise ValueError(
+                'endpoint is a name such as "BIG", whose address goes in OPENAI_BASE_URL_BIG'
+            )
+        ending = f"_{endpoint.upper()}" if endpoint else ""
+        return cls(f"OPENAI_BASE_URL{ending}", f"OPENAI_API_KEY{ending}")
+
+
+class _Response(NamedTuple):
+    status: int
+    body: Any
+    """Its JSON, or else its text."""
+    retry_after: float | None
 
 
 class Endpoint:
-    def __init__(self, timeout: float) -> None:
+    def __init__(self, name: str | None, timeout: float) -> None:
         """Reads and checks the environment, and sends nothing."""
-        address = _address()
-        is_private = _is_private(address.host)
+        self.variables = Variables.of(name)
+        address = _address(self.variables)
+        is_private = _is_private(address.host, self.variables)
         if not is_private:
-            _check_allowed(address)
+            _check_allowed(address, self.variables)
+        self._key = _key(self.variables)
+        authorization = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         self._timeout = timeout
         self._client = httpx.AsyncClient(
             base_url=address,
-            headers={"Content-Type": "application/json", **_authorization()},
+            headers={"Content-Type": "application/json", **authorization},
             timeout=None,
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
             verify=httpx.create_ssl_context(),
@@ -54,93 +87,165 @@ class Endpoint:
             trust_env=not is_private,
         )
 
+    async def models(self) -> list[dict[str, Any]]:
+        """The models that the server says it has. Some servers do not say."""
+        try:
+            response = await self._call("GET", "models")
+        except (FaultError, UnusableReplyError):
+            return []
+        if response.status in _BUSY:
+            raise TryAgainError(f"http {response.status} from the LLM", response.retry_after)
+        listed = find(response.body, "data")
+        if not isinstance(listed, list):
+            return []
+        return [model for model in listed if isinstance(find(model, "id"), str)]
+
     async def complete(self, request: dict[str, Any]) -> dict[str, Any]:
         """A chat completion that has at least one choice."""
+        response = await self._call("POST", "chat/completions", json.dumps(request))
+        choice = find(response.body, "choices", 0)
+        if response.status == 200 and isinstance(choice, dict):
+            if choice.get("finish_reason") == "error" or choice.get("error"):
+                raise self._failure(response, choice.get("error") or "no reason", request)
+            completion: dict[str, Any] = response.body
+            return completion
+        # Gemini puts its error in a list.
+        error = find(response.body, "error") or find(response.body, 0, "error")
+        if response.status == 200 and not error:
+            raise FaultError("no chat completion", f"check {self.variables.address}")
+        raise self._failure(response, error or response.body, request)
+
+    async def _call(self, method: str, path: str, content: str | None = None) -> _Response:
+        body = bytearray()
         try:
             # httpx's own timeouts are for each read, which a trickling reply never reaches.
-            async with asyncio.timeout(self._timeout):
-                body = await self._post(json.dumps(request))
+            async with (
+                asyncio.timeout(self._timeout),
+                self._client.stream(method, path, content=content) as response,
+            ):
+                async for chunk in response.aiter_bytes():
+                    body += chunk
+                    if len(body) > MAX_REPLY_BYTES:
+                        raise RejectedError("too long")
         except TimeoutError:
-            raise TryAgainError(f"no reply from the LLM in {self._timeout:g} s") from None
-        except httpx.RequestError as error:
-            raise TryAgainError(f"the LLM cannot be reached: {type(error).__name__}") from None
+            raise FaultError(f"no reply in {self._timeout:g} s") from None
+        except (httpx.ConnectError, httpx.ProxyError) as error:
+            raise TryAgainError(
+                f"the LLM at {self.variables.address} cannot be reached: {type(error).__name__}"
+            ) from None
+        except httpx.RequestError:
+            raise FaultError("a lost connection") from None
         try:
-            completion: dict[str, Any] = json.loads(body)
-            is_completion = isinstance(completion["choices"][0], dict)
-        except (ValueError, LookupError, TypeError, RecursionError):
-            is_completion = False
-        if not is_completion:
-            raise TryAgainError(f"the reply is no chat completion; check {ADDRESS}")
-        return completion
-
-    async def _post(self, request: str) -> bytearray:
-        body = bytearray()
-        async with self._client.stream("POST", "chat/completions", content=request) as response:
-            _check_status(response)
-            async for chunk in response.aiter_bytes():
-                body += chunk
-                if len(body) > MAX_REPLY_BYTES:
-                    raise UnusableReplyError("too long")
-        return body
-
-
-def _check_status(response: httpx.Response) -> None:
-    """An error's body is never read: servers quote the key and the prompt there."""
-    status = response.status_code
-    if status == 200:
-        return
-    if status in _PASSING or status >= 500:
+            parsed = json.loads(body)
+        except (ValueError, RecursionError):
+            parsed = body.decode(errors="replace")
         after = retry_after_seconds(response.headers.get("Retry-After", ""))
-        fault = InternalServerError if status == 500 else TryAgainError
-        raise fault(f"http {status} from the LLM", after=after or None)
-    if status in _ABOUT_THE_PROMPT:
-        raise RejectedError(f"http {status}")
-    raise NeedsPersonError(f"http {status} from the LLM; check {_HINTS.get(status, ADDRESS)}")
+        return _Response(response.status_code, parsed, after or None)
+
+    def _failure(self, response: _Response, error: Any, request: dict[str, Any]) -> Exception:
+        """Servers quote the key and the prompt in their errors, so neither is believed or shown."""
+        private = " ".join([self._key, *(each["content"] for each in request["messages"])]).lower()
+        message = _message_of(error)
+        said = f"{find(error, 'type')} {find(error, 'code')} {message}".lower()
+        reason = _without(private, message)
+
+        def says(pattern: re.Pattern[str]) -> bool:
+            return any(words not in private for words in pattern.findall(said))
+
+        status = response.status
+        if status == 200 and find(error, "code") in (402, *_BUSY):
+            status = error["code"]  # A gateway had sent its 200 before the provider failed.
+        cause = "an error" if status == 200 else f"http {status}"
+        if status == 402 or says(_NO_CREDIT):
+            return NeedsPersonError(with_reason("the LLM's credit is used up", reason))
+        if status in _BUSY:
+            return TryAgainError(with_reason(f"{cause} from the LLM", reason), response.retry_after)
+        if status in (200, 403, *_REJECTED) and says(_FILTERED):
+            return RejectedError("content filter", reason)
+        if status in _REJECTED:
+            return RejectedError(cause, reason)
+        if status in (200, 403, 424) or status >= 500:
+            return FaultError(cause, reason, response.retry_after)
+        address, key = self.variables
+        hints = {401: key, 404: f"the model's name, and that {address} ends as in /v1"}
+        failure = with_reason(f"{cause} from the LLM", reason)
+        return NeedsPersonError(f"{failure}; check {hints.get(status, address)}")
 
 
-def _address() -> httpx.URL:
+def with_reason(failure: str, reason: str) -> str:
+    return f"{failure} ({reason})" if reason else failure
+
+
+def _message_of(error: Any) -> str:
+    """The words of an error, in the shapes that OpenAI, Ollama, vLLM and FastAPI give it."""
+    if isinstance(error, str):
+        return "" if error.lstrip().startswith("<") else error  # A proxy's page tells nothing.
+    if problem := find(error, "detail", 0, "msg"):
+        return f"{find(error, 'detail', 0, 'loc', -1)}: {problem}"
+    # OpenRouter's own message is only "Provider returned error".
+    pieces = [find(error, "message") or find(error, "detail"), find(error, "metadata", "raw")]
+    return ": ".join(piece for piece in pieces if isinstance(piece, str))
+
+
+def _without(private: str, message: str) -> str:
+    """The start of a message, less each word that is anywhere in `private`, whole or cut short."""
+
+    def hide(word: re.Match[str]) -> str:
+        return "…" if word[0].lower() in private else word[0]
+
+    plain = _ESCAPE_OR_NOT_ASCII.sub(" ", message[: 10 * _LONGEST_REASON])
+    hidden = re.sub(r"\w+", hide, plain)
+    return " ".join(re.sub(r"…(?:\W*…)+", "…", hidden).split())[:_LONGEST_REASON]
+
+
+def _address(variables: Variables) -> httpx.URL:
     example = "such as http://127.0.0.1:8000/v1"
-    given = os.environ.get(ADDRESS, "").strip()
+    given = os.environ.get(variables.address, "").strip()
     if not given:
-        raise InputError(f"an llm scorer needs {ADDRESS} in the environment, {example}")
+        raise InputError(f"an LLM needs {variables.address} in the environment, {example}")
     try:
         address = httpx.URL(given.rstrip("/").removesuffix("/chat/completions"))
     except httpx.InvalidURL:
         address = httpx.URL()
     if address.scheme not in ("http", "https") or not address.host or (address.port or 0) > 65535:
-        raise InputError(f"{ADDRESS} is no address {example}")
+        raise InputError(f"{variables.address} is no address {example}")
     if address.userinfo or address.query:  # httpx logs addresses.
-        raise InputError(f"{ADDRESS} must hold no password and no query; put the key in {KEY}")
+        raise InputError(
+            f"{variables.address} must hold no password and no query; "
+            f"put the key in {variables.key}"
+        )
     return address
 
 
-def _is_private(host: str) -> bool:
+def _is_private(host: str, variables: Variables) -> bool:
     """Whether every address of the host is this machine's, or on a private network."""
     try:
         found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
         if _is_allowed(host):  # Perhaps only a proxy can look it up.
             return False
-        raise TryAgainError(f"{ADDRESS}: the host {host} cannot be found") from None
+        raise TryAgainError(f"{variables.address}: the host {host} cannot be found") from None
     return not any(ipaddress.ip_address(place[0]).is_global for *_, place in found)
 
 
 def _is_allowed(host: str) -> bool:
-    return os.environ.get(ALLOWED_HOST, "").strip().lower() == host
+    return host in os.environ.get(ALLOWED_HOSTS, "").lower().replace(",", " ").split()
 
 
-def _check_allowed(address: httpx.URL) -> None:
+def _check_allowed(address: httpx.URL, variables: Variables) -> None:
     if not _is_allowed(address.host):
         raise InputError(
             f"{address.host} is outside your network, and would be sent people's posts. "
-            f"If your agreement with the lab permits that, set {ALLOWED_HOST}={address.host}"
+            f"If your agreement with the lab permits that, set {ALLOWED_HOSTS}={address.host}"
         )
     if address.scheme != "https":
-        raise InputError(f"{ADDRESS} must start with https:// for a host outside your network")
+        raise InputError(
+            f"{variables.address} must start with https:// for a host outside your network"
+        )
 
 
-def _authorization() -> dict[str, str]:
-    key = os.environ.get(KEY, "").strip()
+def _key(variables: Variables) -> str:
+    key = os.environ.get(variables.key, "").strip()
     if not key.isascii() or not key.isprintable():
-        raise InputError(f"{KEY} holds a line break or another character that no key has")
-    return {"Authorization": f"Bearer {key}"} if key else {}
+        raise InputError(f"{variables.key} holds a line break or another character that no key has")
+    return key

@@ -1,25 +1,87 @@
-"""Putting posts into an LLM's prompt, as data, and reading the verdict from its reply."""
+"""The settings that the `llm` scorer and feature share, and putting posts into their prompt."""
 
 import json
 import math
 import re
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import field
+from typing import Annotated, Any, ClassVar
 
-from erisk_client.errors import NeedsPersonError
-from erisk_client.llm.endpoint import UnusableReplyError
+from msgspec import Meta
 
-MAX_NOTES = 1000
-"""Characters of a reply's notes that are kept for the next prompt."""
+from erisk_client.data.text import MARKS_EXPLAINED, Passage, fit
+from erisk_client.llm.chat import Chat, ChatSettings
+from erisk_client.llm.replies import MAX_NOTES, Form
+from erisk_client.model.part import BuiltIn, Count, Positive
+
+_LEAST_ROOM = 200  # Characters for the posts.
+_DEFAULT_TOKENS = 300
 
 _SLOT = re.compile(r"\{(writings|notes)\}")
 # A server reads <|im_end|>, </s> or [INST] as control tokens, even inside a message.
 _TOKEN_OPENING = re.compile(r"<(?=[|｜]|/?[A-Za-z][\w:]*[|>])|\[(?=/?[A-Z_]+\])")
-_LEAST_YES_OR_NO = 0.1  # With less of the probability, the model is saying something else.
 
 
-class Verdict(NamedTuple):
-    risk: float
-    notes: str | None = None
+class Prompted(BuiltIn):
+    """A part that puts posts into a prompt, and asks a chat model."""
+
+    remote: ClassVar[bool] = True
+    speed_settings: ClassVar[tuple[str, ...]] = ("concurrency", "timeout", "max_unusable")
+
+    model: str
+    prompt: str
+    system: str = ""
+    endpoint: str | None = None
+    max_characters: Count = 8000
+    max_tokens: Count = _DEFAULT_TOKENS
+    params: dict[str, Any] = field(default_factory=dict)
+    timeout: Positive = 120.0
+    max_unusable: Annotated[float, Meta(ge=0, le=1)] = 0.2
+    refusal_score: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.prompt.count("{writings}") != 1:
+            raise ValueError("the prompt must hold {writings} once, where the posts go")
+        if "{writings}" in self.system or "{notes}" in self.system:
+            raise ValueError("{writings} and {notes} go in the prompt, not in system")
+        self._chat_settings()
+        notes = self.prompt.count("{notes}") * MAX_NOTES
+        least = len(self.system) + len(self._template()) + notes + _LEAST_ROOM
+        if self.max_characters < least:
+            raise ValueError(f"max_characters must be {least} or more, to leave room for the posts")
+
+    @property
+    def form(self) -> Form:
+        raise NotImplementedError
+
+    def check_ready(self) -> None:
+        self._chat = Chat(self._chat_settings(), self.form)
+
+    def prompt_for(self, writings: Sequence[Sequence[Passage]], notes: str = "") -> str:
+        """The prompt for these writings, oldest first, each as its passages."""
+        limit = self.max_characters - len(self.system)
+        if any(passage.mark for passages in writings for passage in passages):
+            template = self._template(MARKS_EXPLAINED)
+            if _room(template, notes, limit) < _LEAST_ROOM:
+                template = self._template()
+            posts = fit(writings, _room(template, notes, limit), _length_as_lines)
+            if posts != _own_words(writings):
+                return fill(template, posts, notes, limit)
+        # With no marks to explain, the subject's words get all the room.
+        return fill(self._template(), _own_words(writings), notes, limit)
+
+    def _template(self, remark: str = "") -> str:
+        return "\n\n".join(filter(None, [self.prompt.strip(), remark, self.form.instruction]))
+
+    def _chat_settings(self) -> ChatSettings:
+        return ChatSettings(
+            model=self.model,
+            endpoint=self.endpoint,
+            max_tokens=None if self.max_tokens == _DEFAULT_TOKENS else self.max_tokens,
+            params=self.params,
+            timeout=self.timeout,
+            max_unusable=self.max_unusable,
+        )
 
 
 def fill(template: str, posts: list[str], notes: str, limit: int) -> str:
@@ -27,83 +89,43 @@ def fill(template: str, posts: list[str], notes: str, limit: int) -> str:
 
     Each post is a JSON string on a line of its own. All other braces stay as they are.
     """
-    values = {"notes": _quoted(notes, MAX_NOTES), "writings": ""}
-
-    def filled() -> str:
-        return _SLOT.sub(lambda slot: values[slot[1]], template)
-
-    room = limit - len(filled())
+    room = _room(template, notes, limit)
     lines = []
     for post in reversed(posts):
-        line = _quoted(post, room - 1)
+        line = _quoted_start(post, room - 1)
         if line == '""':
             break
         lines.append(line)
         room -= len(line) + 1
-    values["writings"] = "\n".join(reversed(lines))
-    return filled()
+    return _filled(template, "\n".join(reversed(lines)), notes)
 
 
-def _quoted(text: str, limit: int) -> str:
+def _filled(template: str, writings: str, notes: str) -> str:
+    values = {"writings": writings, "notes": _quoted_start(notes, MAX_NOTES)}
+    return _SLOT.sub(lambda slot: values[slot[1]], template)
+
+
+def _room(template: str, notes: str, limit: int) -> int:
+    return limit - len(_filled(template, "", notes))
+
+
+def _own_words(writings: Sequence[Sequence[Passage]]) -> list[str]:
+    texts = ["\n".join(each.text for each in passages if each.own) for passages in writings]
+    return [text for text in texts if text]
+
+
+def _length_as_lines(posts: list[str]) -> int:
+    return sum(len(json.dumps(_defused(post), ensure_ascii=False)) + 1 for post in posts)
+
+
+def _defused(text: str) -> str:
+    return _TOKEN_OPENING.sub(r"\g<0> ", text)
+
+
+def _quoted_start(text: str, limit: int) -> str:
     """The start of the text, as a JSON string of at most `limit` characters; or an empty one."""
-    text = _TOKEN_OPENING.sub(r"\g<0> ", text)[: max(limit - 2, 0)]
+    text = _defused(text)[: max(limit - 2, 0)]
     while len(quoted := json.dumps(text, ensure_ascii=False)) > limit and text:
         # An escape makes up to six characters of one.
         text = text[: -math.ceil((len(quoted) - limit) / 6)]
     return quoted
-
-
-def read_json(choice: dict[str, Any]) -> Verdict:
-    """The first JSON object after any reasoning, whatever words or code fences surround it."""
-    content = _content(choice).rpartition("</think>")[2]
-    try:
-        if "<think>" in content:
-            raise ValueError("the reasoning has no end")
-        answer, _ = json.JSONDecoder(strict=False).raw_decode(content, content.index("{"))
-    except (ValueError, RecursionError):
-        was_cut = choice.get("finish_reason") == "length"
-        raise UnusableReplyError("cut off at max_tokens" if was_cut else "no JSON") from None
-    try:
-        risk = float(str(answer.get("risk")))
-    except ValueError:
-        risk = math.nan
-    if not 0 <= risk <= 1:
-        raise UnusableReplyError("no risk from 0 to 1")
-    notes = answer.get("notes")
-    if notes is None:
-        return Verdict(risk)
-    text = notes if isinstance(notes, str) else json.dumps(notes, ensure_ascii=False)
-    # JSON can spell half a character, which cannot be stored.
-    return Verdict(risk, text[:MAX_NOTES].encode(errors="replace").decode())
-
-
-def read_yes_no(choice: dict[str, Any]) -> Verdict:
-    """P(yes) / (P(yes) + P(no)) for the first token, over all spellings of the two."""
-    chances = {"yes": 0.0, "no": 0.0}
-    try:
-        for candidate in choice["logprobs"]["content"][0]["top_logprobs"]:
-            word = candidate["token"].strip(' \n"*▁Ġ').lower()
-            if word in chances and candidate["logprob"] is not None:
-                chances[word] += math.exp(min(candidate["logprob"], 0))
-    except (LookupError, TypeError, AttributeError):
-        _content(choice)  # A refusal has no probabilities either.
-        raise NeedsPersonError(
-            'the LLM gives no token probabilities, which answer = "yes-no" needs; use "json"'
-        ) from None
-    either = chances["yes"] + chances["no"]
-    if not either >= _LEAST_YES_OR_NO:
-        raise UnusableReplyError("neither yes nor no")
-    return Verdict(chances["yes"] / either)
-
-
-def _content(choice: dict[str, Any]) -> str:
-    message = choice.get("message")
-    if not isinstance(message, dict):
-        raise UnusableReplyError("empty")
-    if message.get("refusal") or choice.get("finish_reason") == "content_filter":
-        raise UnusableReplyError("refused")
-    content = message.get("content")
-    if not isinstance(content, str) or not content:
-        was_cut = choice.get("finish_reason") == "length"
-        raise UnusableReplyError("cut off at max_tokens" if was_cut else "empty")
-    return content

@@ -18,12 +18,20 @@ def first_token(**chances):
     return completion(next(iter(chances)), logprobs={"content": [{"top_logprobs": top}]})
 
 
+def error(status, message, **fields):
+    return status, {"error": {"message": message, **fields}}
+
+
 def by_length(prompt):
     return completion(json.dumps({"risk": len(prompt) % 100 / 100, "notes": f"{len(prompt)}"}))
 
 
 class Endpoint(ThreadingHTTPServer):
-    """`answer(prompt)` gives a completion or a status. `faults` spoil the first requests."""
+    """`answer(prompt)` gives a completion, a status, or a status and a body.
+
+    So does `objection(request)`, which goes first, or else None. `faults` spoil the first requests.
+    `models` is what the server says it has; with None it does not say.
+    """
 
     request_queue_size = 64
 
@@ -31,6 +39,7 @@ class Endpoint(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.answer, self.faults, self.delay = by_length, [], 0.002
+        self.objection, self.models = lambda request: None, [{"id": "mock"}]
         self.requests, self.keys = [], set()
         self.at_once = self.most_at_once = 0
         self.lock = Lock()
@@ -41,6 +50,10 @@ class Endpoint(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        is_listing = self.path == "/v1/models" and self.server.models is not None
+        self._send({"data": self.server.models} if is_listing else 404, None)
+
     def do_POST(self):
         server = self.server
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -57,12 +70,16 @@ class _Handler(BaseHTTPRequestHandler):
             fault = 404
         if fault not in ("hang", "drop"):
             with suppress(ConnectionError):
-                self._send(fault or server.answer(request["messages"][-1]["content"]), request)
+                prompt = request["messages"][-1]["content"]
+                self._send(fault or server.objection(request) or server.answer(prompt), request)
 
     def _send(self, reply, request):
-        status = reply if isinstance(reply, int) else 200
-        if status != 200:  # As real servers do, it quotes what it was sent.
-            reply = {"error": f"{self.headers['Authorization']} {request}"}
+        status = 200
+        if isinstance(reply, int):  # As real servers do, it quotes what it was sent.
+            quoted = f"{self.headers['Authorization']} {request and request['messages']}"
+            status, reply = reply, {"error": quoted}
+        elif isinstance(reply, tuple):
+            status, reply = reply
         body = (reply if isinstance(reply, str) else json.dumps(reply)).encode()
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
