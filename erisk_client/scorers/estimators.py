@@ -176,6 +176,8 @@ def _imported(name: str, params: dict[str, Any]) -> Any:
         raise ValueError(f"model: {name} cannot be imported: {error}") from error
     if not (isinstance(kind, type) and hasattr(kind, "fit") and hasattr(kind, "get_params")):
         raise ValueError(f"model: {name} is no class with scikit-learn's fit and get_params")
+    if module.startswith("lightgbm"):
+        params = {"verbose": -1} | params  # Or it prints a line for every tree, among our results.
     estimator = kind(**_checked(params))
     if not hasattr(estimator, "predict_proba") and not hasattr(estimator, "decision_function"):
         raise ValueError(f"model: {name} has neither predict_proba nor decision_function")

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import pickle
+import re
 import sys
 import warnings
 import zipfile
@@ -227,11 +228,16 @@ def _same_version(path: Path) -> Iterator[None]:
             for each in caught:
                 saved = getattr(each.message, "original_sklearn_version", None)
                 if saved and not is_installed_sklearn(saved):
-                    raise InputError(
-                        f"{path}: was saved by scikit-learn {saved}, and may score wrongly under "
-                        f"{version('scikit-learn')}. If that is 1.4 or later, you can "
-                        f"pip install scikit-learn=={saved} here. Or {_USE_A_FUNCTION}"
-                    )
+                    raise InputError(f"{path}: {_of_another_version(saved)}")
+
+
+def _of_another_version(saved: str) -> str:
+    is_too_old = re.match(r"0\.|1\.[0-3]\b", saved)  # For the client to run under.
+    remedy = "Fit it again here" if is_too_old else f"Run pip install scikit-learn=={saved}"
+    return (
+        f"was saved by scikit-learn {saved}, and may score wrongly under "
+        f"{version('scikit-learn')}. {remedy}, or {_USE_A_FUNCTION}"
+    )
 
 
 def modules_named_by(pipeline: Any) -> list[str]:

@@ -158,8 +158,10 @@ def test_a_pipeline_of_another_scikit_learn_is_refused(source, tmp_path, monkeyp
             dump(fitted(LogisticRegression()), source / name)
         return {"kind": "sklearn", "path": str(source / name)}
 
-    with pytest.raises(InputError, match=r"pip install scikit-learn==1\.3\.2 .* `python`"):
+    with pytest.raises(InputError, match=r"scikit-learn 1\.3\.2.* again here, or .* `python`"):
         imported(saved_by("1.3.2"), tmp_path, allow_code=True)
+    with pytest.raises(InputError, match=r"pip install scikit-learn==1\.30\.1"):
+        imported(saved_by("1.30.1"), tmp_path, allow_code=True)
     imported(saved_by(sklearn.__version__.rpartition(".")[0] + ".99"), tmp_path, allow_code=True)
 
 
