@@ -1,12 +1,17 @@
-"""An invented corpus. Everyone chats about hobbies; those "at risk" also mention poor sleep."""
+"""An invented corpus. Everyone chats about hobbies; those "at risk" also mention poor sleep.
+
+Each writing stands in a small thread, where others ask and answer.
+"""
 
 import random
 from datetime import datetime, timedelta
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from erisk_client.corpus.write import write_corpus, write_labels
 from erisk_client.data.corpus import Corpus
-from erisk_client.data.writing import Writing
+from erisk_client.data.writing import Comment, Thread, Writing
 
 _HOBBIES = [
     (["repotted", "watered", "pruned", "planted"], ["basil", "tomatoes", "roses", "apple tree"]),
@@ -39,10 +44,21 @@ _MOODS = {
     False: ["rested", "lively", "cheerful", "calm", "fresh", "busy", "curious", "hungry"],
     True: ["tired", "groggy", "weary", "sluggish", "bleary", "foggy", "busy", "hungry"],
 }
+_QUESTIONS = [
+    ("Weekly chat", "What did you get done this week?"),
+    ("Small wins", "Tell us about something that you made or fixed."),
+    ("New here", "What do you all do in your spare time?"),
+]
+_REPLIES = ["Nice work!", "Could you post a picture?", "I tried that last year.", "Sounds fun."]
+_CONCERNED = ["Are you getting enough rest?", "Try an early night.", "Take it easy, will you?"]
+_ASIDES = ["I was about to say the same.", "Good point.", "I never sleep before a trip either."]
+_NEIGHBOURS = [f"synthetic-neighbour{number}" for number in range(20)]
 
 
 def synthetic_corpus(subjects: int, rounds: int, seed: int = 0) -> Corpus:
     """An invented, labelled corpus to try things on. A quarter of its subjects are positive.
+
+    Every writing has a thread, and most have replies. `without_threads()` leaves those out.
 
     Args:
         subjects: How many people to invent.
@@ -53,6 +69,8 @@ def synthetic_corpus(subjects: int, rounds: int, seed: int = 0) -> Corpus:
         train, test = synthetic_corpus(200, 30, seed=0), synthetic_corpus(200, 30, seed=1)
     """
     chance = random.Random(seed)
+    # A generator of its own, so that the subjects' words do not depend on their threads.
+    chance_of_threads = random.Random(f"threads {seed}")
     histories: dict[str, list[Writing]] = {}
     labels = {}
     for number in range(subjects):
@@ -66,7 +84,9 @@ def synthetic_corpus(subjects: int, rounds: int, seed: int = 0) -> Corpus:
         histories[name] = []
         for day in range(length):
             sleepless = chance.random() < (often if day >= onset else seldom)
-            histories[name].append(_writing(name, day, sleepless, hobbies, chance))
+            writing = _writing(name, day, sleepless, hobbies, chance)
+            thread = _thread(writing, f"{name}-{day}", sleepless, chance_of_threads)
+            histories[name].append(replace(writing, thread=thread))
     return Corpus(histories, labels)
 
 
@@ -94,3 +114,24 @@ def _writing(
     date = datetime(2020, 1, 1) + timedelta(days=day, minutes=chance.randrange(1440))
     title = f"About my {thing}" if chance.random() < 0.3 else ""
     return Writing(subject, " ".join(sentences), title, date.isoformat())
+
+
+def _thread(writing: Writing, id_: str, sleepless: bool, chance: random.Random) -> Thread:
+    """The subject opens it, or answers a question. Poor sleep often draws a concerned reply."""
+    host, *others = chance.sample(_NEIGHBOURS, 3)
+    date, comments = writing.date, []
+    if writing.title or chance.random() < 0.2:
+        own_id = id_
+        opening = Thread(id_, writing.subject, date, writing.title, writing.text)
+    else:
+        own_id = f"{id_}-own"
+        opening = Thread(id_, host, date, *chance.choice(_QUESTIONS))
+        comments.append(Comment(own_id, writing.subject, date, writing.text, id_))
+    for number, other in enumerate(others[: chance.randint(0, 2)]):
+        is_concerned = chance.random() < (0.6 if sleepless else 0.03)
+        body = chance.choice(_CONCERNED if is_concerned else _REPLIES)
+        comments.append(Comment(f"{id_}-{number}", other, date, body, own_id))
+        if chance.random() < 0.2:
+            aside = chance.choice(_ASIDES)
+            comments.append(Comment(f"{id_}-{number}-aside", host, date, aside, comments[-1].id))
+    return replace(opening, comments=tuple(comments))
