@@ -16,7 +16,7 @@ from erisk_client.model.feature import Feature, Mean, Representation, Vectors
 from erisk_client.model.inputs import Batch, Examples, Texts, prefixes
 from erisk_client.model.part import BuiltIn, Part, State
 from erisk_client.model.scorer import Explanation, Scorer
-from erisk_client.scorers.estimators import Name, fit_estimator, fit_svm, gamma_of
+from erisk_client.scorers.estimators import checked_name, fit_estimator, fit_svm, gamma_of
 
 Emphasis = Literal["none", "ratio", "gap"]
 
@@ -29,14 +29,24 @@ class Classifier(BuiltIn, Scorer):
     """
 
     feature: str | Annotated[list[str], Meta(min_length=2, max_length=32)]
-    model: Name = "logistic"
+    model: str = "logistic"
     params: dict[str, Any] = field(default_factory=dict)
     prefixes: bool = False
     emphasis: Emphasis = "none"
 
+    def __post_init__(self) -> None:
+        self.model = checked_name(self.model)
+
     @property
     def probability(self) -> bool:
         return True
+
+    @property
+    def runs_code(self) -> bool:
+        return "." in self.model
+
+    def code_modules(self) -> list[str]:
+        return [self.model.rpartition(".")[0]] if self.runs_code else []
 
     def inputs(self) -> Mapping[str, type[Part]]:
         names = [self.feature] if isinstance(self.feature, str) else self.feature

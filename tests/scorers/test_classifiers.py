@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+import sklearn
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.decomposition import TruncatedSVD
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedGroupKFold
@@ -14,6 +15,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
+from erisk_client import train
+from erisk_client.errors import InputError
 from erisk_client.features import terms
 from erisk_client.features.cleaning import Words
 from erisk_client.lineup.models import Models
@@ -239,3 +242,69 @@ def test_several_features_stand_side_by_side_with_equal_variance(model, kind, pa
 
     estimator = kind(**params).fit(rows(TRAIN), labels_of(TRAIN))
     assert_streams_as(fit_lineup(lineup, TRAIN), estimator, rows)
+
+
+BOOSTED = "sklearn.ensemble.HistGradientBoostingClassifier"
+
+
+def trained_with(model, folder, feature="lsa", allow_code=True, **params):
+    scorer = {"kind": "classifier", "feature": "f", "model": model, "params": params}
+    lineup = {
+        "features": {"f": {"kind": feature}},
+        "scorers": {"s": scorer},
+        "runs": [{"scorer": "s", "policy": "threshold"}],
+    }
+    return train(TRAIN, folder / "models", lineup=lineup, allow_code=allow_code)
+
+
+def test_any_class_is_stored_and_scores_as_itself(tmp_path):
+    params = {"min_samples_leaf": 3, "max_iter": 5}
+    models = trained_with(BOOSTED, tmp_path, **params)
+    lsa = models.parts["f"]
+
+    def rows(corpus, read=None):
+        return lsa.weigh(lsa.count(Words.of(map(str.split, joined(corpus, read))))) @ lsa.directions
+
+    estimator = models.parts["s"].estimator
+    assert type(estimator) is HistGradientBoostingClassifier
+    assert estimator.get_params().items() >= (params | {"random_state": 0}).items()
+    assert_streams_as(models, estimator, rows)
+    with pytest.raises(InputError, match="--allow-code"):
+        Models.load(models.folder)
+
+
+def test_a_class_is_not_imported_without_leave(tmp_path, monkeypatch):
+    (tmp_path / "stranger.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(InputError, match="--allow-code"):
+        trained_with("stranger.Model", tmp_path, "tfidf", allow_code=False)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ("Forrest", "did you mean 'forest'"),
+        ("xgboost", "such as .xgboost.XGBClassifier"),
+        ("not_installed.Model", "No module named 'not_installed'"),
+        ("pathlib.Path", "no class with scikit-learn's fit"),
+        ("sklearn.linear_model.Ridge", "neither predict_proba nor decision_function"),
+        ("sklearn.naive_bayes.GaussianNB", "cannot read tfidf's sparse rows; use lsa"),
+    ],
+)
+def test_what_is_no_classifier_is_refused(model, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        trained_with(model, tmp_path, "tfidf")
+
+
+def test_an_estimator_that_this_scikit_learn_cannot_read_is_refused_by_name(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sklearn.base, "__version__", "1.3.2")
+        models = trained_with("tree", tmp_path, "tfidf")
+
+    def changed(self, state):
+        raise TypeError("__cinit__() takes exactly 4 positional arguments")
+
+    monkeypatch.setattr(DecisionTreeClassifier, "__setstate__", changed)
+    with pytest.raises(InputError, match=r"saved by scikit-learn 1\.3\.2, and .* cannot read it"):
+        Models.load(models.folder)
