@@ -53,10 +53,11 @@ def order_rows(
             raise InputError(
                 f"{place}: for {subject}, {error}, or give the order in a column called number"
             ) from None
-        if order != list(range(len(order))):
+        if order is None:
+            if any(own) or _may_be_out_of_order(dates, column):
+                unsorted.append(subject)
+        elif order != list(range(len(order))):
             histories[subject] = PackedHistory(subject, map(history.__getitem__, order))
-        elif _may_be_out_of_order(dates, own, column):
-            unsorted.append(subject)
     if unsorted:
         note(
             f"{place}: {len(unsorted)} subjects, such as {unsorted[0]}, are in the order of the "
@@ -69,7 +70,7 @@ def needs_numbers(histories: Sequence[Sequence[Writing]]) -> bool:
     column = date_column(histories, None)
     try:
         orders = (_order_of_rows(dates_of(history), [], column) for history in histories)
-        return any(order != sorted(order) for order in orders)
+        return any(order and order != sorted(order) for order in orders)
     except (ValueError, AmbiguityError):
         return True
 
@@ -86,26 +87,23 @@ def oldest_first(writings: list[Writing], place: object, day_first: bool | None)
     return [writings[position] for position in order]
 
 
-def _order_of_rows(dates: list[str], numbers: list[int | None], column: DateColumn) -> list[int]:
+def _order_of_rows(
+    dates: list[str], numbers: list[int | None], column: DateColumn
+) -> list[int] | None:
+    """The rows' positions, first to last; None if neither numbers nor dates tell."""
     known = [number for number in numbers if number is not None]
     numbered = len(known) == len(dates)
-    order = list(range(len(dates)))
+    order = None
     dates_decide = not numbered or len(set(known)) < len(known)
     if dates_decide and len(dates) > 1 and all(map(has_day, dates)) and any(map(_is_date, dates)):
         order = column.order(dates)
-    return sorted(order, key=known.__getitem__) if numbered else order
+    return sorted(order or range(len(dates)), key=known.__getitem__) if numbered else order
 
 
-def _may_be_out_of_order(dates: list[str], numbers: list[int | None], column: DateColumn) -> bool:
-    if any(numbers):
-        return None in numbers and not all(map(_is_date, dates))
-    given = list(filter(None, dates))
-    if len(given) < 2 or not has_day(given[0]):
-        return False
-    if len(given) == len(dates):
-        return not _is_date(given[0]) or not all(map(has_day, given))
+def _may_be_out_of_order(dates: list[str], column: DateColumn) -> bool:
+    given = list(filter(has_day, dates))
     try:
-        return column.order(given) != list(range(len(given)))
+        return len(given) > 1 and column.order(given) != list(range(len(given)))
     except (ValueError, AmbiguityError):
         return True
 

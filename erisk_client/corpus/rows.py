@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -81,8 +81,7 @@ def read_json(path: Path, choices: Choices) -> Contents:
 def read_rows(rows: Any, choices: Choices) -> Contents:
     """A pandas DataFrame, or dicts. Rows count from 0, as `iloc` does."""
     if not hasattr(rows, "iloc"):
-        dicts = (dict(row) if isinstance(row, Mapping) else row for row in rows)
-        return _read_objects(enumerate(dicts), ROWS, choices, "row", _json_value)
+        return _read_objects(enumerate(rows), ROWS, choices, "row", _json_value)
     header = list(map(str, rows.columns))
     cells = [rows.iloc[:, position].array for position in range(len(header))]
     for level, name in enumerate(rows.index.names):
@@ -93,9 +92,13 @@ def read_rows(rows: Any, choices: Choices) -> Contents:
             header.append(str(name))
             cells.append(index.array)
 
+    def values(column: Any) -> Any:
+        # Python's times are made several times faster than pandas' own.
+        return column.to_pydatetime() if hasattr(column, "to_pydatetime") else column.astype(object)
+
     def batches(used: list[int]) -> Iterator[list[Any]]:
         for start in range(0, len(rows), _ROWS_AT_ONCE):
-            yield [cells[p][start : start + _ROWS_AT_ONCE].astype(object) for p in used]
+            yield [values(cells[position][start : start + _ROWS_AT_ONCE]) for position in used]
 
     return _read_batches(header, batches, ROWS, choices)
 
@@ -110,6 +113,8 @@ def read_parquet(path: Path, choices: Choices) -> Contents:
     def values(column: Any) -> Any:
         if pyarrow.types.is_timestamp(column.type):  # Python's times have no nanoseconds.
             column = column.cast(pyarrow.timestamp("us", column.type.tz), safe=False)
+            if not column.type.tz:  # Through NumPy it is several times faster.
+                return column.to_numpy(zero_copy_only=False).tolist()
         return column.to_pylist()
 
     def batches(used: list[int]) -> Iterator[list[Any]]:
@@ -162,11 +167,14 @@ def _read_batches(
         )
     used = sorted(set(chain.from_iterable(columns.positions.values())))
 
+    def whole_rows(batch: list[Any]) -> Iterator[Sequence[Any]]:
+        given = dict(zip(used, batch, strict=True))
+        return zip(*(given.get(p, repeat("")) for p in range(used[-1] + 1)), strict=False)
+
     def rows() -> Iterator[tuple[int, Row]]:
-        cells = chain.from_iterable(zip(*batch, strict=True) for batch in batches(used))
-        for number, own in enumerate(cells):
+        for number, cells in enumerate(chain.from_iterable(map(whole_rows, batches(used)))):
             try:
-                yield number, columns.read(dict(zip(used, own, strict=True)))
+                yield number, columns.read(cells)
             except InputError as error:
                 raise located(error, f"{path}, row {number}") from None
 
@@ -179,11 +187,13 @@ def _holds_writings(columns: Columns) -> bool:
 
 def _json_value(value: Any) -> Any:
     """A value of pandas, NumPy or Python as a file would give it. Whatever is missing is None."""
-    if isinstance(value, float):
-        # One missing cell turns a column of whole numbers, such as ids, into floats.
-        return None if math.isnan(value) else int(value) if value.is_integer() else value
     if value is None or type(value) in (str, int, bool):
         return value
+    if isinstance(value, float):
+        if math.isnan(value):
+            return None
+        # One missing cell turns a column of whole numbers, such as ids, into floats.
+        return int(value) if value.is_integer() else value
     if type(value).__name__ in ("NAType", "NaTType"):  # pandas need not be installed.
         return None
     if isinstance(value, datetime):

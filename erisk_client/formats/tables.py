@@ -65,6 +65,8 @@ T = TypeVar("T")
 SEPARATORS = "\t,;|"
 HEADER_WITHIN = 50
 
+_OBJECTS = (dict, Mapping)  # The first is there because it is checked much faster.
+_PADDING = ' "\ufeff'
 _NOT_TEXT = ("thread", "more_threads", "target")
 _THREAD_IDS = {"submissionid", "commentid", "parentid", "linkid", "threadid"}
 _LONGEST_HEADER = 1_000_000
@@ -109,12 +111,12 @@ class Columns:
     def has(self, *columns: str) -> bool:
         return all(column in self.positions for column in columns)
 
-    def read(self, cells: Sequence[Any] | Mapping[int, Any]) -> Row:
+    def read(self, cells: Sequence[Any]) -> Row:
         """Where a column goes by several names, every one of them counts. Raises InputError."""
         row = {}
         for column, position in self._single:
             cell = cells[position]
-            row[column] = cell if type(cell) is str else self._combined(column, [cell])
+            row[column] = cell if type(cell) is str else self._value(column, cell)
         for column, positions in self._several:
             row[column] = self._combined(column, [cells[position] for position in positions])
         if "date" in row:
@@ -128,15 +130,17 @@ class Columns:
         has_tags = "info" in self._plain or {"ID", "TEXT"} <= set(self.header)
         return has_tags and set(PERSON.split()).isdisjoint(self._plain)
 
-    def _combined(self, column: str, cells: list[Any]) -> Any:
+    def _value(self, column: str, cell: Any) -> Any:
         try:
-            if self._convert:
-                cells = list(map(self._convert, cells))
-            if column in _NOT_TEXT:
-                return cells[0]
-            texts = list(map(strict_text, cells))
+            value = self._convert(cell) if self._convert else cell
+            return value if column in _NOT_TEXT else strict_text(value)
         except ValueError as error:
             raise InputError(f"the {column} {error}") from None
+
+    def _combined(self, column: str, cells: list[Any]) -> Any:
+        texts = [self._value(column, cell) for cell in cells]
+        if column in _NOT_TEXT:
+            return texts[0]
         if column in ("text", "title"):
             distinct = {text.strip(): text for text in texts}
             return "\n".join(text for key, text in distinct.items() if key and not is_deleted(key))
@@ -179,7 +183,7 @@ def read_objects(
     cached = lru_cache(256)(columns_of)
     for number, value in objects:
         try:
-            columns = cached(tuple(value) if isinstance(value, dict) else ())
+            columns = cached(tuple(value) if isinstance(value, _OBJECTS) else ())
             row = columns.read(list(value.values()))
         except InputError as error:
             raise located(error, f"{place} {number}") from None
@@ -287,7 +291,7 @@ def _rows(path: Path, header: Header, quoted: bool | None) -> Iterator[tuple[int
     most, first_name = len(columns.header), columns.header[0]
     records = _records(path, header, quoted)
     for number, cells in without_total(records, lambda row: _is_total(row, columns, path), path):
-        if first_name in cells[0] and [cell.strip(' "\ufeff') for cell in cells] == columns.header:
+        if cells[0].strip(_PADDING) == first_name and _unpadded(cells) == columns.header:
             continue  # A header met again comes from joining files.
         try:
             if len(cells) != most and (len(cells) < least or "".join(cells[most:]).strip()):
@@ -301,6 +305,10 @@ def _rows(path: Path, header: Header, quoted: bool | None) -> Iterator[tuple[int
         except InputError as error:
             raise located(error, f"{path}, line {number}") from None
         yield number, row
+
+
+def _unpadded(cells: list[str]) -> list[str]:
+    return [cell.strip(_PADDING) for cell in cells]
 
 
 def _records(path: Path, header: Header, quoted: bool | None) -> Iterator[tuple[int, list[str]]]:
