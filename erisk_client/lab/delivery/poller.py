@@ -207,7 +207,8 @@ class Poller:
             raise NotYetError(f"{surprise}; waiting for a fresh reply", self.pause_after(lasted))
         raise NeedsPersonError(
             f"the server is at round {served}, but this database ends at round {number}. The server"
-            f" was reset; if that was meant, start again with a new --db. {SEE_DOCS}"
+            " was reset, as it is after a trial; if that was meant, start again with a new --db."
+            f" {SEE_DOCS}"
         )
 
     async def _fetch(self, number: int) -> Round | None:
