@@ -124,7 +124,7 @@ class _Streamer:
 
     def engine(self, graph: Graph | None = None) -> Engine:
         graph = graph or Models.load(self.folder, allow_code=True)
-        return Engine(graph, Services(replies=self.replies, retries=trial.RETRIES))
+        return Engine(graph, Services(replies=self.replies, retries=trial.brief_retries()))
 
     def stream(self, rounds: Rounds, graph: Graph | None = None) -> tuple[_Streamed, Stored]:
         stored = Stored()
@@ -159,7 +159,7 @@ def _check(fitted: Lineup, streamer: _Streamer, rounds: Rounds) -> None:
     handover = pickle.dumps((streamer.folder, streamer.replies, first_half, rounds[middle:]))
     _check_same(expected, streamer.resume(first_half, rounds[middle:]), "restoring the state")
     # What a notebook or a script defines cannot be imported anywhere else.
-    if "__main__" not in fitted.code.modules:
+    if not any(kind.startswith("__main__:") for kind in fitted.code.digests):
         elsewhere = _resume_elsewhere(handover, streamer.folder.with_name("handover"))
         _check_same(expected, elsewhere, "resuming in a fresh process")
 

@@ -15,9 +15,9 @@ from erisk_client.demo.synthetic import write_halves
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-# Test processes already fill the cores, and spinning thread pools would starve one another.
-for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
-    os.environ.setdefault(variable, "1")
+# Test processes already fill the cores, so idle threads must sleep rather than spin.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 
 @pytest.fixture(scope="session", autouse=True)

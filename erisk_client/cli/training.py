@@ -3,8 +3,9 @@
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -39,6 +40,24 @@ Symptoms = Annotated[
         help="What to screen for, in place of the line-up's symptoms. Repeat it for several.",
     ),
 ]
+Folds = Annotated[
+    int | None,
+    Option(min=2, max=20, metavar="N", help="Cross-validate every run, in N folds. [default: 5]"),
+]
+Validation = Annotated[
+    float | None,
+    Option(metavar="SHARE", help="Hold out this share once, such as 0.25, in place of folds."),
+]
+
+
+class TableFormat(StrEnum):
+    TABLE = "table"
+    MARKDOWN = "markdown"
+    LATEX = "latex"
+    CSV = "csv"
+
+
+Format = Annotated[TableFormat, Option("--format", help="How to print the measures.")]
 
 
 @app.command()
@@ -86,6 +105,9 @@ def train(
     ] = None,
     positive_share: PositiveShare = None,
     symptoms: Symptoms = None,
+    folds: Folds = None,
+    validation: Validation = None,
+    form: Format = TableFormat.TABLE,
     by: By = None,
     day_first: DayFirst = None,
     quoted: Quoted = None,
@@ -93,26 +115,28 @@ def train(
     allow_code: AllowCode = False,
 ) -> None:
     """Make a line-up's model folder. It needs a labelled corpus only if something must learn."""
-    from erisk_client.corpus.read import read_corpus
-    from erisk_client.lineup.folder import check_target
-    from erisk_client.lineup.parse import read_lineup
-    from erisk_client.training import train as training
+    from erisk_client import api
+    from erisk_client.report.tables import render
+    from erisk_client.report.tuning import training_table
 
-    parsed = read_lineup(lineup, allow_code)
-    parsed.use_symptoms(symptoms or ())
-    check_target(out, force)
-    training.check_share(positive_share)
-    if labels and not corpora:
-        raise InputError("--labels is given, but no corpus")
-    corpus = None
-    if corpora:
-        corpus = read_corpus(
-            corpora, labels or (), labelled=True, by=by, day_first=day_first, quoted=quoted
-        )
     with _keeping_traceback(out):
-        models = training.train(corpus, parsed, out, force, reuse, positive_share)
-    for number, run in enumerate(models.describe()):
-        print(printable(f"run {number}: {run['name']}: {run['scorer']} with {run['policy']}"))
+        models = api.train(
+            corpora or None,
+            out,
+            labels=labels or (),
+            lineup=lineup,
+            reuse=reuse,
+            positive_share=positive_share,
+            symptoms=symptoms or (),
+            folds=folds,
+            validation=validation,
+            allow_code=allow_code,
+            overwrite=force,
+            by=by,
+            day_first=day_first,
+            quoted=quoted,
+        )
+    print(render([training_table(models)], form))
     note(f"The models are in {out}. To try them: erisk replay CORPUS --models {out} --db FILE")
 
 
@@ -150,7 +174,9 @@ def tune(
     ] = None,
     positive_share: PositiveShare = None,
     symptoms: Symptoms = None,
-    folds: Annotated[int, Option(min=2, max=20, help="Folds of the cross-validation.")] = 5,
+    folds: Folds = None,
+    validation: Validation = None,
+    form: Format = TableFormat.TABLE,
     jobs: Annotated[int, Option(min=0, help="Processes to use; 0 for one a core.")] = 0,
     scheduler: Annotated[
         str | None,
@@ -163,36 +189,47 @@ def tune(
     allow_code: AllowCode = False,
 ) -> None:
     """Choose scorers and policies, by cross-validation or from a campaign, and write a line-up."""
-    from erisk_client.corpus.read import read_corpus, read_labels
+    from erisk_client import api
     from erisk_client.files import check_output, save
-    from erisk_client.lineup.parse import read_candidates
     from erisk_client.report.tables import render
     from erisk_client.report.tuning import tuning_tables
-    from erisk_client.training import tuning
 
-    options = tuning.TuningOptions.read(aim or (), runs, positive_share)
     check_output(out, force)
+    shared: dict[str, Any] = {
+        "aims": aim or (),
+        "positive_share": positive_share,
+        "jobs": jobs,
+        "allow_code": allow_code,
+    }
     if db:
-        if corpora or lineup or symptoms or scheduler:
-            raise InputError("--db takes no corpus, --lineup, --symptoms or --scheduler")
+        if corpora or lineup or symptoms or scheduler or folds or validation:
+            raise InputError("--db takes no corpus, and no option of cross-validation")
         if not labels or len(labels) > 1:
             raise InputError("--db needs --labels, once: a campaign holds no labels")
-        known = read_labels(labels[0])
-        found, folder = tuning.tune_campaign(db, known, options, models, allow_code, jobs)
-        next_step = ["train", "--lineup", out, "--reuse", folder]
+        found = api.tune_campaign(db, labels[0], runs=runs, models=models, **shared)
+        assert isinstance(found.lineup, api.Models)
+        next_step = ["train", "--lineup", out, "--reuse", found.lineup.folder]
     elif corpora and not models:
-        candidates = read_candidates(lineup or "search", allow_code)
-        candidates.lineup.use_symptoms(symptoms or ())
-        corpus = read_corpus(
-            corpora, labels or (), labelled=True, by=by, day_first=day_first, quoted=quoted
-        )
         with _keeping_traceback(out):
-            found = tuning.tune(corpus, candidates, options, folds, jobs, scheduler)
+            found = api.tune(
+                corpora,
+                labels=labels or (),
+                lineup=lineup or "search",
+                runs=runs or 5,
+                symptoms=symptoms or (),
+                folds=folds,
+                validation=validation,
+                scheduler=scheduler,
+                by=by,
+                day_first=day_first,
+                quoted=quoted,
+                **shared,
+            )
         next_step = ["train", "CORPUS", "--lineup", out]
     else:
         raise InputError("name a corpus, or a campaign with --db; --models goes with --db")
     save(out, [found.toml(out.parent).encode()])
-    print(render(tuning_tables(found), "table"))
+    print(render(tuning_tables(found, joined=form is TableFormat.CSV), form))
     command = shlex.join(map(str, [*next_step, "--out", "DIR"]))
     note(f"The line-up is in {out}. To train it: erisk {command}")
 

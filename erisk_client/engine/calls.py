@@ -1,4 +1,4 @@
-"""What the engine needs from its surroundings. It knows neither the database nor the terminal."""
+"""Calling one part in one round: retries, progress, stopping, and subjects side by side."""
 
 import asyncio
 import copy
@@ -8,9 +8,10 @@ import json
 import math
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import cache, partial
 from queue import Empty, SimpleQueue
@@ -26,10 +27,9 @@ from erisk_client.engine.failure import is_ours, type_and_place
 from erisk_client.errors import ContractError, OutOfPatienceError, TryAgainError
 from erisk_client.model.arrays import Floats
 from erisk_client.model.inputs import Batch
-from erisk_client.model.memory import pack
-from erisk_client.model.part import hooks_of, inputs_of
+from erisk_client.model.part import hooks_of, inputs_of, pack
 from erisk_client.model.scorer import UNUSABLE, Subject, SubjectScorer
-from erisk_client.retry import Retries, current_retries
+from erisk_client.retry import Retries, current_retries, retry, retry_async
 
 
 class Watcher:
@@ -60,6 +60,7 @@ T = TypeVar("T")
 
 
 def in_background(work: Callable[[], T]) -> Future[T]:
+    """In a thread that never keeps the process alive, since a team's call may hang for ever."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 
@@ -69,7 +70,7 @@ def in_background(work: Callable[[], T]) -> Future[T]:
         except BaseException as error:
             future.set_exception(error)
 
-    Thread(target=run, daemon=True).start()
+    Thread(target=copy_context().run, args=[run], daemon=True).start()
     return future
 
 
@@ -100,19 +101,8 @@ class Interrupted(KeyboardInterrupt):
     """The engine was told to stop. Not an Exception, so that no scorer takes it for a failure."""
 
 
-@dataclass
-class Attempts:
-    """The attempts at one call."""
-
-    subject: str = ""
-    """Whom the call is about, if it is about one."""
-    began: float = field(default_factory=perf_counter)
-    latest_began: float = field(default_factory=perf_counter)
-    failures: int = 0
-
-
 class Calls:
-    """It is used from every thread that scores subjects."""
+    """One part's calls in one round. It is used from every thread that scores subjects."""
 
     def __init__(self, part: str, services: Services, stopping: Event) -> None:
         self.part = part
@@ -121,7 +111,7 @@ class Calls:
         self.usage: Counter[str] = Counter()
         self._useful: list[Span] = []
         self._wasted: list[Span] = []
-        self._failing: list[str] = []
+        self._failing: dict[str, None] = {}  # Subjects, the longest failing first.
         self._lock = Lock()
 
     @contextmanager
@@ -132,48 +122,58 @@ class Calls:
             if self.retries:
                 self.services.watcher.retried(self.part, self.retries, self.seconds_lost)
 
-    def patiently(self, call: Callable[[], T], stopping: Event, subject: str = "") -> T:
+    def retry(self, call: Callable[[], T], stopping: Event, subject: str = "") -> T:
         """The result of the first attempt that does not ask to try again."""
-        attempts = Attempts(subject)
-        while True:
-            try:
-                result = call()
-            except TryAgainError as error:
-                if stopping.wait(self.failed(attempts, error)):
-                    raise Interrupted from None
-            else:
-                self.succeeded(attempts)
-                return result
 
-    def failed(self, attempts: Attempts, error: TryAgainError) -> float:
-        """The seconds to pause for before the next attempt."""
-        retries, now = self.services.retries, perf_counter()
-        attempts.failures += 1
-        pause = retries.pause(error, attempts.failures)
-        reason = str(error) if is_ours(error) else type_and_place(error)
-        if attempts.subject:
-            reason += f", for {self._note_failing(attempts.subject)}"
-        if now + pause - attempts.began > retries.patience:
+        def sleep(seconds: float) -> None:
+            if stopping.wait(seconds):
+                raise Interrupted from None
+
+        with self._attempts(subject) as failed:
+            return retry(call, self.services.retries, before_pause=failed, sleep=sleep)
+
+    async def retry_async(
+        self, call: Callable[[], Awaitable[None]], stopping: Event, subject: str
+    ) -> None:
+        async def sleep(seconds: float) -> None:
+            await asyncio.sleep(seconds)
+            if stopping.is_set():
+                raise Interrupted
+
+        with self._attempts(subject) as failed:
+            await retry_async(call, self.services.retries, before_pause=failed, sleep=sleep)
+
+    @contextmanager
+    def _attempts(self, subject: str) -> Iterator[Callable[[BaseException, float], None]]:
+        """Times the attempts at one call. Gives the function to tell of each that fails."""
+        began = latest_began = perf_counter()
+
+        def failed(error: BaseException, pause: float) -> None:
+            nonlocal latest_began
+            self.services.watcher.retrying(self.part, self._reason(error, subject), pause)
+            self._wasted.append((latest_began, perf_counter() + pause))
+            latest_began = perf_counter() + pause
+
+        try:
+            yield failed
+        except TryAgainError as error:
+            seconds, reason = perf_counter() - began, self._reason(error, subject)
             raise OutOfPatienceError(
-                f"{self.part!r} still fails after {now - attempts.began:.0f} s: {reason}"
+                f"{self.part!r} still fails after {seconds:.0f} s: {reason}"
             ) from error
-        self.services.watcher.retrying(self.part, reason, pause)
-        self._wasted.append((attempts.latest_began, now + pause))
-        attempts.latest_began = now + pause
-        return pause
-
-    def succeeded(self, attempts: Attempts) -> None:
-        self._useful.append((attempts.latest_began, perf_counter()))
+        self._useful.append((latest_began, perf_counter()))
         with self._lock:
-            if attempts.subject in self._failing:
-                self._failing.remove(attempts.subject)
+            self._failing.pop(subject, None)
 
-    def _note_failing(self, subject: str) -> str:
-        """Names only the one that has failed longest, so that an outage does not flood the log."""
+    def _reason(self, error: BaseException, subject: str) -> str:
+        """Names only the subject that has failed longest, so that an outage floods no log."""
+        reason = str(error) if is_ours(error) else type_and_place(error)
+        if not subject:
+            return reason
         with self._lock:
-            if subject not in self._failing:
-                self._failing.append(subject)
-            return self._failing[0] + (" and others" if len(self._failing) > 1 else "")
+            self._failing[subject] = None
+            first, *others = self._failing
+        return f"{reason}, for {first}{' and others' if others else ''}"
 
     @property
     def retries(self) -> int:
@@ -217,7 +217,7 @@ _POLL_SECONDS = 0.1
 
 
 class FanOut:
-    """One scorer in one round."""
+    """Steps a `SubjectScorer`: several subjects at once, each saved as soon as it is finished."""
 
     def __init__(
         self, scorer: SubjectScorer, batch: Batch, calls: Calls, fingerprint: str, others: list[str]
@@ -280,7 +280,7 @@ class FanOut:
         try:
             for row in self._rows():
                 subject = self._batch.writings[row].subject
-                self._calls.patiently(partial(self._attempt, row), self._giving_up, subject)
+                self._calls.retry(partial(self._attempt, row), self._giving_up, subject)
         except BaseException as error:
             self._fail(error)
 
@@ -291,15 +291,9 @@ class FanOut:
     async def _work_async(self) -> None:
         try:
             for row in self._rows():
-                attempts = Attempts(self._batch.writings[row].subject)
-                while not self._giving_up.is_set():
-                    try:
-                        await self._attempt_async(row)
-                    except TryAgainError as error:
-                        await asyncio.sleep(self._calls.failed(attempts, error))
-                    else:
-                        self._calls.succeeded(attempts)
-                        break
+                subject = self._batch.writings[row].subject
+                attempt = partial(self._attempt_async, row)
+                await self._calls.retry_async(attempt, self._giving_up, subject)
         except BaseException as error:
             self._fail(error)
 
@@ -342,6 +336,7 @@ class FanOut:
             last_score=None if math.isnan(last_score) else last_score,
             features={name: batch[name][row] for name in inputs_of(self._scorer)},
             replies=self._calls.services.replies,
+            text=batch.text,
         )
 
     def _finish(self, row: int, subject: Subject, score: object) -> None:
@@ -381,7 +376,8 @@ class FanOut:
     def _accept(self, row: int, packed: bytes) -> None:
         result = json.loads(packed)
         self._scores[row] = result["score"]
-        self._memories[row] = result["memory"]
+        self._memories[row].clear()
+        self._memories[row].update(result["memory"])
         self._batch.usage.update(result["usage"])
         self._done += 1
 

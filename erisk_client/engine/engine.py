@@ -1,10 +1,10 @@
 """Fans a round out to the runs. Live campaigns, replays, rebuilds and tuning all step this."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from threading import Event
 from time import perf_counter
 from typing import Any
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from threadpoolctl import ThreadpoolController
 
-from erisk_client.data.text import text_of
+from erisk_client.data.text import Text, text_of
 from erisk_client.data.writing import Writing
 from erisk_client.engine.calls import (
     GRACE_SECONDS,
@@ -25,20 +25,35 @@ from erisk_client.engine.calls import (
 )
 from erisk_client.engine.failure import blaming, is_ours
 from erisk_client.engine.graph import Graph, run_owner
-from erisk_client.engine.state import Answer, Field, Known, Records, Rows, Saved, Step, Timing, keep
-from erisk_client.errors import ContractError, InputError, PartError
+from erisk_client.engine.state import (
+    Answer,
+    Field,
+    Known,
+    PartState,
+    Records,
+    Rows,
+    Saved,
+    Step,
+    Timing,
+    keep,
+)
+from erisk_client.errors import ContractError, InputError, NeedsPersonError, PartError
 from erisk_client.model.arrays import Bools, Floats, Ints
 from erisk_client.model.history import Histories, one_each
 from erisk_client.model.inputs import Batch
-from erisk_client.model.memory import Memories
 from erisk_client.model.part import (
     Part,
     State,
     hooks_of,
 )
-from erisk_client.model.policy import Standing
+from erisk_client.model.policy import Standing, decide
 from erisk_client.model.scorer import Scorer, SubjectScorer
-from erisk_client.model.tally import Tally
+from erisk_client.retry import using_retries
+
+LAST_SCORE = "last score"
+"""What the engine adds to the state of a scorer that reads histories."""
+
+_OWN = ""  # The owner of the engine's own state: no part can have this name.
 
 
 class Stopwatch:
@@ -56,10 +71,6 @@ class Stopwatch:
         self._lapped += seconds
 
 
-LAST_SCORE = "last score"
-"""What the engine adds to the state of a scorer that reads histories."""
-
-
 @dataclass
 class Turn:
     """A round while it is being stepped. Everything has a row for each subject who wrote."""
@@ -71,178 +82,12 @@ class Turn:
     read: Ints
     alerts: list[Bools]
     """Each run's decisions before this round."""
-    results: dict[str, Any] = field(default_factory=dict)
-    texts: dict[bool, list[str]] = field(default_factory=dict)
-    """With and without context."""
+    wanted: Mapping[str, Bools]
+    results: dict[str, Any]
+    texts: dict[Text, list[str]] = field(default_factory=dict)
+    counts: dict[str, bytes] = field(default_factory=dict)
+    memories: list[tuple[str, int, bytes]] = field(default_factory=list)
     usage: dict[str, dict[str, int]] = field(default_factory=dict)
-
-
-class Scoring:
-    """It holds what the parts keep outside the records: term counts, memories and histories."""
-
-    def __init__(
-        self, graph: Graph, names: list[str], records: Records, services: Services, stopping: Event
-    ) -> None:
-        self._graph = graph
-        self._parts = {name: graph.parts[name] for name in names}
-        self._records = records
-        self._services = services
-        self._stopping = stopping
-        self._tallies: dict[str, Tally] = defaultdict(Tally)
-        self._memories = Memories()
-        self._histories = Histories()
-        for name in self._parts:
-            self._check_ready(name)
-
-    def restore(self, saved: Saved) -> None:
-        for name, added in saved.counts:
-            self._tallies[name].restore(added)
-        self._memories = Memories(saved.memories)
-        self._histories = Histories(saved.earlier)
-
-    def step(self, turn: Turn, watch: Stopwatch) -> None:
-        """Fills in the turn's results and usage, and changes its rows."""
-        if any(part.reads_history for part in self._parts.values()):
-            self._histories.add(turn.writings)
-        for context in {self._graph.context_of(name) for name in self._parts}:
-            turn.texts[context] = [
-                text_of(writing, "context" if context else "own") for writing in turn.writings
-            ]
-        watch.lap("preprocess")
-        for name, part in self._parts.items():
-            if self._stopping.is_set():
-                raise Interrupted
-            calls = Calls(name, self._services, self._stopping)
-            attempt = partial(self._attempt, name, turn, calls)
-            with blaming(self._graph, name), calls.telling_of_retries():
-                if isinstance(part, SubjectScorer):
-                    turn.results[name] = attempt()  # Each subject is retried by itself.
-                else:
-                    turn.results[name] = calls.patiently(attempt, self._stopping)
-            calls.usage["retries"] += calls.retries
-            if usage := {what: number for what, number in calls.usage.items() if number}:
-                turn.usage[name] = usage
-            if calls.retries:
-                watch.set_apart("timeouts", name, calls.seconds_lost)
-            watch.lap(_stage_of(part), name)
-
-    def scores_in(self, turn: Turn) -> dict[str, Any]:
-        scorers = [name for name, part in self._parts.items() if isinstance(part, Scorer)]
-        return {name: turn.results.get(name, np.empty(0)) for name in scorers}
-
-    def take_counts(self) -> dict[str, bytes]:
-        added = {name: tally.take_added() for name, tally in self._tallies.items()}
-        return {name: counts for name, counts in added.items() if counts}
-
-    def take_memories(self) -> list[tuple[str, int, bytes]]:
-        return self._memories.take_changed()
-
-    def _check_ready(self, name: str) -> None:
-        calls = Calls(name, self._services, self._stopping)
-        try:
-            with blaming(self._graph, name), calls.telling_of_retries():
-                calls.patiently(hooks_of(self._parts[name]).check_ready, self._stopping)
-        except PartError as error:
-            # A setting that is missing is the user's slip, and has no traceback worth keeping.
-            if isinstance(error.__cause__, InputError) and is_ours(error.__cause__):
-                raise InputError(f"{name}: {error.__cause__}") from None
-            raise
-
-    def _attempt(self, name: str, turn: Turn, calls: Calls) -> Any:
-        part = self._parts[name]
-        if calls.retries:  # The attempt that failed may have changed the state.
-            own_bytes = self._records.bytes_of(name)
-            turn.rows[:, own_bytes] = self._records.rows[turn.ids, own_bytes]
-        batch, views = self._batch(name, turn, calls), self._records.state(name, turn.rows)
-        if isinstance(part, Scorer) and part.reads_history:
-            return self._step_some(name, self._let_through(name, turn), batch, views, calls)
-        state = dict(views)
-        result = part.step(batch, state)
-        keep(state, views)
-        self._keep_memories(name, batch)
-        return _checked(result, batch) if isinstance(part, Scorer) else result
-
-    def _step_some(
-        self, name: str, asked: Bools, batch: Batch, views: State, calls: Calls
-    ) -> Floats:
-        """A scorer that reads histories misses nothing of a round in which it is skipped."""
-        scorer = self._graph.scorer(name)
-        last_scores = views.pop(LAST_SCORE)
-        if asked.any():
-            if not asked.all():
-                batch = batch.only(np.flatnonzero(asked))
-            batch.last_scores = last_scores[asked]
-            if isinstance(scorer, SubjectScorer):
-                fingerprint = self._graph.fingerprints.get(name, "")
-                others = self._graph.scorers_read_by(name)
-                scores = FanOut(scorer, batch, calls, fingerprint, others).scores()
-            else:
-                state = {key: view[asked] for key, view in views.items()}
-                scores = _checked(scorer.step(batch, state), batch)
-                keep(state, views, asked)
-            if self._graph.wiring_of(name).only_if and scores.min() < scorer.lowest:
-                raise ContractError(
-                    f"gave {scores.min():g}, less than the {scorer.lowest:g} of those whom only_if "
-                    "skips; set `lowest` on its class"
-                )
-            self._keep_memories(name, batch)
-            last_scores[asked] = scores
-        calls.usage["skipped"] += int((~asked).sum())
-        return np.where(np.isnan(last_scores), scorer.lowest, last_scores)
-
-    def _let_through(self, name: str, turn: Turn) -> Bools:
-        """Whom a scorer's `only_if` has it asked about."""
-        asked = np.ones(len(turn.ids), bool)
-        gate = self._graph.wiring_of(name).only_if
-        if gate is None:
-            return asked
-        if gate.scorer:
-            asked &= turn.results[gate.scorer] > gate.above
-        runs = self._graph.runs_on(name)
-        if gate.skip_alerted and runs:
-            asked &= ~np.all([turn.alerts[number] for number in runs], axis=0)
-        return asked
-
-    def _batch(self, name: str, turn: Turn, calls: Calls) -> Batch:
-        graph = self._graph
-        results = {each: turn.results[each] for each in graph.inputs_of(name)}
-        for asked_for, supplier in graph.wiring_of(name).stand_ins.items():
-            results[asked_for] = results.pop(supplier)
-        return Batch(
-            writings=turn.writings,
-            texts=turn.texts[graph.context_of(name)],
-            read=turn.read,
-            ids=turn.ids,
-            tally=self._tallies[name],
-            results=results,
-            progress=calls.progress,
-            usage=calls.usage,
-            context=graph.context_of(name),
-            all_histories=self._histories if graph.parts[name].reads_history else None,
-            memory_of=partial(self._memories.get, name),
-        )
-
-    def _keep_memories(self, name: str, batch: Batch) -> None:
-        if batch.used_memory:
-            for subject, memory in zip(batch.ids.tolist(), batch.memory, strict=True):
-                self._memories.put(name, subject, memory)
-
-
-def _checked(result: Any, batch: Batch) -> Floats:
-    try:
-        scores = np.array(result, np.float64)
-    except (TypeError, ValueError) as error:
-        raise ContractError("gave scores that are not numbers") from error
-    if scores.shape != (len(batch),):
-        raise ContractError(f"gave scores of shape {scores.shape} for {len(batch)} texts")
-    finite = np.isfinite(scores)
-    if not finite.all():
-        first = int(finite.argmin())
-        raise ContractError(f"gave {scores[first]} for {batch.writings[first].subject}")
-    return scores
-
-
-_OWN = ""  # The owner of the engine's own state: no part can have this name.
 
 
 class Engine:
@@ -255,15 +100,21 @@ class Engine:
         self, graph: Graph, services: Services | None = None, only: Collection[str] | None = None
     ) -> None:
         self._graph = graph
-        self._only = only
+        self._services = services or Services()
+        self._stepped = set(graph.owners if only is None else only)
         self._records = _lay_out(graph)
+        self._states = {
+            name: PartState(name, self._records) for name in graph.parts if name in self._stepped
+        }
+        self._histories = Histories()
         self._stopping = Event()
-        parts = [name for name in graph.parts if self._steps(name)]
-        self._scoring = Scoring(graph, parts, self._records, services or Services(), self._stopping)
         self._ids: dict[str, int] = {}
         self._rounds = 0
         self._blas = ThreadpoolController().select(user_api="blas")
+        self._files = {path: _stamp(path) for path in graph.watched}
         self.alerts: list[Bools] = [np.zeros(0, bool) for _ in graph.runs]
+        for name in self._states:
+            self._check_ready(name)
 
     @property
     def subjects(self) -> list[str]:
@@ -283,10 +134,13 @@ class Engine:
     def restore(self, saved: Saved) -> None:
         self._ids = {subject: i for i, subject in enumerate(saved.subjects)}
         self._records.load(saved.records, len(self._ids))
-        self._scoring.restore(saved)
+        for name, added in saved.counts:
+            self._states[name].restore(added, {})
+        for name, subject, memory in saved.memories:
+            self._states[name].restore(None, {subject: memory})
+        self._histories = Histories(saved.stored_round)
         self.alerts = list(saved.alerts) or self.alerts
-        latest = self._own(self._records.rows)["latest round"]
-        self._rounds = max(saved.rounds, int(latest.max(initial=0)))
+        self._rounds = saved.rounds
 
     def stop(self) -> None:
         """From any thread: have `step` raise `Interrupted` as soon as it can."""
@@ -310,30 +164,49 @@ class Engine:
         watch = Stopwatch()
         self._rounds += 1
         new_subjects, turn = self._admit(writings, known or Known({}))
+        if any(self._graph.parts[name].reads_history for name in self._states):
+            self._histories.add(self._rounds - 1, turn.writings)
         # BLAS splits its sums by thread, so its bits would depend on the cores at hand.
-        with self._blas.limit(limits=1):
+        with self._blas.limit(limits=1), using_retries(self._services.retries):
             if turn.writings:
-                self._scoring.step(turn, watch)
-                self._keep_scores(turn)
+                self._score(turn, watch)
             watch.lap("store")
             answers, silent = self._decide(turn.ids, watch)
+        self._check_files()
+        scorers = [name for name in self._graph.scorers if name in self._stepped]
         step = Step(
             new_subjects=new_subjects,
             active=turn.ids.astype(np.int64),
             records=self._changed_records(turn, silent),
-            counts=self._scoring.take_counts(),
+            counts=turn.counts,
             answers=answers,
             timings=watch.timings,
             silent=silent,
-            memories=self._scoring.take_memories(),
-            scores=self._scoring.scores_in(turn),
+            memories=turn.memories,
+            scores={name: turn.results.get(name, np.empty(0)) for name in scorers},
             usage=turn.usage,
         )
         watch.lap("store")
         return step
 
-    def _steps(self, owner: str) -> bool:
-        return self._only is None or owner in self._only
+    def _check_ready(self, name: str) -> None:
+        calls = Calls(name, self._services, self._stopping)
+        try:
+            with blaming(self._graph, name), calls.telling_of_retries():
+                calls.retry(hooks_of(self._graph.parts[name]).check_ready, self._stopping)
+        except PartError as error:
+            # A setting that is missing is the user's mistake, and has no traceback worth keeping.
+            if isinstance(error.__cause__, InputError) and is_ours(error.__cause__):
+                raise InputError(f"{name}: {error.__cause__}") from None
+            raise
+
+    def _check_files(self) -> None:
+        for path, stamp in self._files.items():
+            if _stamp(path) != stamp:
+                raise NeedsPersonError(
+                    f"{path}: a setting names this file, and it has changed since the launch."
+                    " Put it back, or have `erisk rebuild` take the change in"
+                )
 
     def _admit(self, writings: Sequence[Writing], known: Known) -> tuple[list[str], Turn]:
         """Put the round in an order of our own, so that the server's order cannot change a bit."""
@@ -359,15 +232,104 @@ class Engine:
             rows=rows,
             read=own["read"].copy(),
             alerts=[alerts[ids] for alerts in self.alerts],
+            wanted=known.wanted,
             results=dict(known.scores),
         )
         return new_subjects, turn
 
-    def _keep_scores(self, turn: Turn) -> None:
+    def _score(self, turn: Turn, watch: Stopwatch) -> None:
+        for text in set(map(self._graph.text_of, self._states)):
+            turn.texts[text] = [text_of(writing, text) for writing in turn.writings]
+        watch.lap("preprocess")
+        for name in self._states:
+            if self._stopping.is_set():
+                raise Interrupted
+            self._step_part(name, turn, watch)
         own = self._own(turn.rows)
         for run in self._graph.runs:
             own[f"score of {run.scorer}"][:] = turn.results[run.scorer]
         self._records.rows[turn.ids] = turn.rows
+
+    def _step_part(self, name: str, turn: Turn, watch: Stopwatch) -> None:
+        part, state = self._graph.parts[name], self._states[name]
+        calls = Calls(name, self._services, self._stopping)
+
+        def attempt() -> Any:
+            if calls.retries:
+                state.roll_back()
+            return self._call(name, turn, calls)
+
+        state.begin(turn.ids, turn.rows)
+        with blaming(self._graph, name), calls.telling_of_retries():
+            if isinstance(part, SubjectScorer):
+                turn.results[name] = attempt()  # Each subject is retried by itself.
+            else:
+                turn.results[name] = calls.retry(attempt, self._stopping)
+            counts, memories = state.commit()
+        if counts:
+            turn.counts[name] = counts
+        turn.memories += [(name, subject, memory) for subject, memory in memories.items()]
+        calls.usage["retries"] += calls.retries
+        if usage := {what: number for what, number in calls.usage.items() if number}:
+            turn.usage[name] = usage
+        if calls.retries:
+            watch.set_apart("timeouts", name, calls.seconds_lost)
+        watch.lap(_stage_of(part), name)
+
+    def _call(self, name: str, turn: Turn, calls: Calls) -> Any:
+        part = self._graph.parts[name]
+        batch, views = self._batch(name, turn, calls), self._states[name].arrays()
+        if isinstance(part, Scorer) and part.reads_history:
+            asked = self._graph.let_through(name, len(batch), turn.results, turn.alerts)
+            return self._call_on_some(name, asked & turn.wanted.get(name, True), batch, calls)
+        state = dict(views)
+        result = part.step(batch, state)
+        keep(state, views)
+        return _checked(result, batch) if isinstance(part, Scorer) else result
+
+    def _call_on_some(self, name: str, asked: Bools, batch: Batch, calls: Calls) -> Floats:
+        """A scorer that reads histories misses nothing of a round in which it is skipped."""
+        scorer, views = self._graph.scorer(name), self._states[name].arrays()
+        last_scores = views.pop(LAST_SCORE)
+        if asked.any():
+            if not asked.all():
+                batch = batch.only(np.flatnonzero(asked))
+            batch.last_scores = last_scores[asked]
+            if isinstance(scorer, SubjectScorer):
+                fingerprint = self._graph.fingerprints.get(name, "")
+                others = self._graph.scorers_read_by(name)
+                scores = FanOut(scorer, batch, calls, fingerprint, others).scores()
+            else:
+                state = {key: view[asked] for key, view in views.items()}
+                scores = _checked(scorer.step(batch, state), batch)
+                keep(state, views, asked)
+            if self._graph.wiring_of(name).only_if and scores.min() < scorer.lowest:
+                raise ContractError(
+                    f"gave {scores.min():g}, less than the {scorer.lowest:g} of those whom only_if "
+                    "skips; set `lowest` on its class"
+                )
+            last_scores[asked] = scores
+        calls.usage["skipped"] += int((~asked).sum())
+        return np.where(np.isnan(last_scores), scorer.lowest, last_scores)
+
+    def _batch(self, name: str, turn: Turn, calls: Calls) -> Batch:
+        graph, state = self._graph, self._states[name]
+        results = {each: turn.results[each] for each in graph.inputs_of(name)}
+        for asked_for, supplier in graph.wiring_of(name).stand_ins.items():
+            results[asked_for] = results.pop(supplier)
+        return Batch(
+            writings=turn.writings,
+            texts=turn.texts[graph.text_of(name)],
+            read=turn.read,
+            ids=turn.ids,
+            tally=state.tally,
+            results=results,
+            progress=calls.progress,
+            usage=calls.usage,
+            text=graph.text_of(name),
+            all_histories=self._histories if graph.parts[name].reads_history else None,
+            memory_of=state.memory_of,
+        )
 
     def _decide(self, ids: Ints, watch: Stopwatch) -> tuple[list[Answer], NDArray[np.int64]]:
         """Every run's answer, and those who did not write but whose state a policy changed."""
@@ -388,9 +350,11 @@ class Engine:
         own = self._own(rows)
         scores = own[f"score of {run.scorer}"].copy()
         thresholds: Floats = np.full(len(scores), np.nan)
-        if self._steps(owner):
-            # That of a scorer which is not stepped would be blank, and must not be believed.
-            scorer_state = self._records.state(run.scorer, rows) if self._steps(run.scorer) else {}
+        if owner in self._stepped:
+            # A scorer that was not stepped has no valid state.
+            scorer_state = (
+                self._records.state(run.scorer, rows) if run.scorer in self._stepped else {}
+            )
             now = Standing(
                 round=self._rounds,
                 scores=scores.copy(),
@@ -402,7 +366,7 @@ class Engine:
             views = self._records.state(owner, rows)
             state = dict(views)
             with blaming(self._graph, owner):
-                alerts, thresholds = run.policy.decide(now, state)
+                alerts, thresholds = decide(run.policy, now, state)
                 keep(state, views)
                 self.alerts[number] |= alerts
         return Answer(self.alerts[number], scores, thresholds.astype(np.float32))
@@ -436,10 +400,18 @@ def _lay_out(graph: Graph) -> Records:
         raise InputError(f"the runs' state cannot be laid out: {error}") from error
 
 
-def _read_only(array: NDArray[Any]) -> NDArray[Any]:
-    view = array.view()
-    view.flags.writeable = False
-    return view
+def _checked(result: Any, batch: Batch) -> Floats:
+    try:
+        scores = np.array(result, np.float64)
+    except (TypeError, ValueError) as error:
+        raise ContractError("gave scores that are not numbers") from error
+    if scores.shape != (len(batch),):
+        raise ContractError(f"gave scores of shape {scores.shape} for {len(batch)} texts")
+    finite = np.isfinite(scores)
+    if not finite.all():
+        first = int(finite.argmin())
+        raise ContractError(f"gave {scores[first]} for {batch.writings[first].subject}")
+    return scores
 
 
 def _stage_of(part: Part) -> str:
@@ -447,3 +419,17 @@ def _stage_of(part: Part) -> str:
     if isinstance(part, Scorer):
         return "predict"
     return "preprocess" if hooks_of(part).is_cleaning else "features"
+
+
+def _read_only(array: NDArray[Any]) -> NDArray[Any]:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns

@@ -46,7 +46,7 @@ def type_and_place(error: BaseException) -> str:
     """Such as "KeyError at judge.py, line 12": in the team's own file, if it has a part in it."""
     frames = traceback.extract_tb(error.__traceback__)
     foreign = [frame for frame in frames if not _is_in_package(frame)]
-    teams = [frame for frame in foreign if not _is_installed(frame)]
+    teams = [frame for frame in foreign if not is_installed(Path(frame.filename))]
     if teams:
         frame = teams[-1]
     elif foreign:
@@ -64,8 +64,8 @@ def _is_in_package(frame: traceback.FrameSummary) -> bool:
     return Path(frame.filename).is_relative_to(_PACKAGE)
 
 
-def _is_installed(frame: traceback.FrameSummary) -> bool:
-    file = Path(frame.filename)
+def is_installed(file: Path) -> bool:
+    """Whether a file is Python's or a library's, rather than the team's."""
     if file.suffix != ".py":  # A compiled extension, or a module frozen into Python.
         return True
     if file.is_relative_to(_PYTHON):

@@ -1,9 +1,14 @@
 """What the engine steps: features and scorers, how they are connected, and the runs."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Self
 
+import numpy as np
+
+from erisk_client.data.text import Text
+from erisk_client.model.arrays import Bools, Floats
 from erisk_client.model.feature import Feature
 from erisk_client.model.part import Part, inputs_of
 from erisk_client.model.policy import Policy
@@ -37,11 +42,13 @@ class Wiring:
 
     context: bool | None = None
     """Whether its texts include what the subject was answering; None follows the line-up."""
+    text: Text | None = None
+    """Whose words it reads, in place of what `context` says."""
     reads: tuple[str, ...] = ()
     """Other scorers whose scores it is handed."""
     only_if: Gate | None = None
     stand_ins: Mapping[str, str] = field(default_factory=dict)
-    """For an input that it names, the part that supplies it: a cleaning with its own context."""
+    """For an input that it names, the part that supplies it: a cleaning of its own text."""
 
 
 _PLAIN = Wiring()
@@ -56,6 +63,8 @@ class Graph:
     wiring: Mapping[str, Wiring] = field(default_factory=dict)
     fingerprints: Mapping[str, str] = field(default_factory=dict)
     """Of each part and run, once they are stored. Each covers all that its owner depends on."""
+    watched: Collection[Path] = ()
+    """The files that settings name, which must not change while it is stepped."""
 
     def scorer(self, name: str) -> Scorer:
         scorer = self.parts[name]
@@ -77,6 +86,9 @@ class Graph:
     def context_of(self, name: str) -> bool:
         own = self.wiring_of(name).context
         return self.context if own is None else own
+
+    def text_of(self, name: str) -> Text:
+        return self.wiring_of(name).text or ("context" if self.context_of(name) else "own")
 
     def inputs_of(self, name: str) -> list[str]:
         """The parts whose results this one needs in the same round."""
@@ -102,6 +114,21 @@ class Graph:
     def runs_on(self, name: str) -> list[int]:
         """The numbers of the runs that depend on a part."""
         return [number for number, run in enumerate(self.runs) if name in self.needs(run.scorer)]
+
+    def let_through(
+        self, name: str, subjects: int, scores: Mapping[str, Floats], alerts: Sequence[Bools]
+    ) -> Bools:
+        """Whom a scorer's `only_if` has it asked about, given each run's earlier alerts."""
+        asked = np.ones(subjects, bool)
+        gate = self.wiring_of(name).only_if
+        if gate is None:
+            return asked
+        if gate.scorer and gate.above is not None:
+            asked &= scores[gate.scorer] > gate.above
+        runs = self.runs_on(name)
+        if gate.skip_alerted and runs:
+            asked &= ~np.all([alerts[number] for number in runs], axis=0)
+        return asked
 
     def with_runs(self, runs: Iterable[Run]) -> Self:
         """Other runs, and only the parts that those need."""

@@ -1,5 +1,6 @@
-"""Every subject's fixed-size state, as one row of bytes that can be stored as it is."""
+"""What is remembered of each subject, and how it travels to the store and back."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,12 +10,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from erisk_client.data.writing import Writing
 from erisk_client.errors import ContractError
-from erisk_client.model.arrays import Bools
-from erisk_client.model.part import State
+from erisk_client.model.arrays import Bools, Ints
+from erisk_client.model.history import StoredRound
+from erisk_client.model.part import Memory, State, pack
+from erisk_client.model.tally import Tally
 
 Rows = NDArray[np.uint8]
 
 MAX_RECORD = 1 << 20
+_EMPTY = b"{}"
 
 
 class Field(NamedTuple):
@@ -27,6 +31,10 @@ class Field(NamedTuple):
     shape: tuple[int, ...]
     offset: int
     size: int
+
+    @property
+    def span(self) -> slice:
+        return slice(self.offset, self.offset + self.size)
 
 
 class Records:
@@ -77,6 +85,56 @@ class Records:
 
     def _typed(self, rows: Rows) -> NDArray[Any]:
         return rows.view(self._dtype)[:, 0]
+
+
+class PartState:
+    """All that one part remembers of the subjects: arrays, term counts and JSON memories.
+
+    A round's changes are either rolled back or committed, and then they are stored as they are.
+    """
+
+    def __init__(self, name: str, records: Records) -> None:
+        self.tally = Tally()
+        self._name = name
+        self._records = records
+        # As bytes, so that a part gets back just what it would after a restart.
+        self._memories: dict[int, bytes] = {}
+        self._handed_out: dict[int, Memory] = {}
+
+    def begin(self, ids: Ints, rows: Rows) -> None:
+        """`rows` is a round's copy of these subjects' records."""
+        self._ids, self._rows = ids, rows
+
+    def arrays(self) -> State:
+        return self._records.state(self._name, self._rows)
+
+    def memory_of(self, subject: int) -> Memory:
+        if subject not in self._handed_out:
+            self._handed_out[subject] = json.loads(self._memories.get(subject, _EMPTY))
+        return self._handed_out[subject]
+
+    def roll_back(self) -> None:
+        own_bytes = self._records.bytes_of(self._name)
+        self._rows[:, own_bytes] = self._records.rows[self._ids, own_bytes]
+        self.tally.roll_back()
+        self._handed_out.clear()
+
+    def commit(self) -> tuple[bytes | None, dict[int, bytes]]:
+        """The term counts that the round added, and the memories that it changed."""
+        changed = {}
+        for subject, memory in self._handed_out.items():
+            packed = pack(memory)
+            if packed != self._memories.get(subject, _EMPTY):
+                changed[subject] = packed
+        self._memories |= changed
+        self._handed_out.clear()
+        return self.tally.take_added(), changed
+
+    def restore(self, counts: bytes | None, memories: Mapping[int, bytes]) -> None:
+        """Take back what `commit` gave."""
+        if counts:
+            self.tally.restore(counts)
+        self._memories.update(memories)
 
 
 def keep(state: State, views: State, rows: slice | Bools = slice(None)) -> None:
@@ -162,27 +220,31 @@ class Known:
     """For each scorer that is read but not stepped, the scores of those who wrote, by id."""
     alerts: Sequence[NDArray[np.bool_]] = ()
     """The decisions that each run had sent before this round."""
+    wanted: Mapping[str, Bools] = field(default_factory=dict)
+    """For a scorer that reads histories: which of those who wrote it need be asked about."""
 
 
 @dataclass(frozen=True)
 class Saved:
     """The sum of all steps so far."""
 
-    subjects: list[str]
-    records: Iterable[bytes]
+    subjects: Sequence[str] = ()
+    records: Iterable[bytes] = ()
     """The latest record of every subject, by id."""
-    counts: Iterable[tuple[str, bytes]]
+    counts: Iterable[tuple[str, bytes]] = ()
     """Every step's (feature, counts), in any order."""
-    alerts: list[NDArray[np.bool_]]
+    alerts: Sequence[Bools] = ()
     """The decisions of each run's latest answer."""
     rounds: int = 0
     memories: Iterable[tuple[str, int, bytes]] = ()
     """The latest of each part and subject."""
-    earlier: Iterable[Sequence[Writing]] = ()
-    """Each round's writings, newest first. It is read late, and only as far as a scorer asks."""
+    stored_round: StoredRound | None = None
+    """It must also give the rounds that are stepped from now on, once the next has begun."""
 
 
 class Stored:
+    """What a store keeps of the steps, in memory: for checking that a resume changes nothing."""
+
     def __init__(self) -> None:
         self._subjects: list[str] = []
         self._records: dict[int, bytes] = {}
@@ -209,5 +271,5 @@ class Stored:
             alerts=self._alerts,
             rounds=len(self._rounds),
             memories=[(part, who, memory) for (part, who), memory in self._memories.items()],
-            earlier=self._rounds[::-1],
+            stored_round=self._rounds.__getitem__,
         )

@@ -1,6 +1,6 @@
-"""Stepping every scorer on invented writings, so that a slip shows before any real work."""
+"""Stepping every scorer on invented writings, so that a mistake shows before any real work."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,9 +12,13 @@ from erisk_client.engine.graph import Gate, Graph
 from erisk_client.engine.state import Known, Step
 from erisk_client.errors import PartError, TryAgainError
 from erisk_client.formats.threads import from_thread
-from erisk_client.retry import Retries
+from erisk_client.retry import Retries, current_retries
 
-RETRIES = Retries(first=1, patience=10)
+
+def brief_retries() -> Retries:
+    """Someone is waiting for a trial, so a server that is down ends it within seconds."""
+    usual = current_retries()
+    return Retries(min(usual.first, 1), usual.longest, min(usual.patience, 10))
 
 
 def _started(subject: str, date: str, title: str, body: str) -> Writing:
@@ -39,9 +43,29 @@ ROUNDS = [
 ]
 """Synthetic, with dates and threads. They are few, since each may cost a call to a remote model."""
 
+VARIED_ROUNDS = [
+    *ROUNDS,
+    [
+        _started(
+            "baker", "2024-03-05T02:20:00", "Tired", "I can't sleep, and I feel sad and alone."
+        ),
+        _answered(
+            "silent", "2024-03-05T18:00:00", "We had a great day out, thank you all so much!"
+        ),
+        _started("player", "2024-03-05T21:00:00", "", "I lost my money again and nobody knows."),
+    ],
+    [
+        _answered("baker", "2024-03-06T08:05:00", "Work has been hard, but my friends help a lot."),
+        _answered("player", "2024-03-06T13:30:00", "Do you think that the new game is worth it?"),
+    ],
+]
+"""More of them, with everyday words, for models that cost nothing to call."""
 
-def try_out(graph: Graph, tried: Collection[str] = ()) -> tuple[list[str], list[Step]]:
-    """The invented subjects, and the steps of `ROUNDS`. Nobody is skipped, and no reply is kept.
+
+def try_out(
+    graph: Graph, tried: Collection[str] = (), rounds: Sequence[Sequence[Writing]] = ROUNDS
+) -> tuple[list[str], list[Step]]:
+    """The invented subjects, and each round's step. Nobody is skipped, and no reply is kept.
 
     Parts and runs that were `tried` before are not called: a middling score stands in for theirs.
     """
@@ -55,9 +79,9 @@ def try_out(graph: Graph, tried: Collection[str] = ()) -> tuple[list[str], list[
         wiring[name] = own
     try:
         only = graph.to_redo(untried, stored=spared)
-        engine = Engine(replace(graph, wiring=wiring), Services(retries=RETRIES), only)
+        engine = Engine(replace(graph, wiring=wiring), Services(retries=brief_retries()), only)
         steps = []
-        for writings in ROUNDS:
+        for writings in rounds:
             middling = {name: np.full(len(writings), 0.5) for name in spared}
             steps.append(engine.step(writings, Known(middling)))
     except (PartError, TryAgainError) as error:

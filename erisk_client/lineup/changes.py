@@ -1,71 +1,121 @@
-"""A fingerprint for each feature, scorer and run, so that one change recomputes one thing."""
+"""What has changed: one fingerprint for each feature, scorer and run.
 
+A resume, a rebuild and `train --reuse` all compare these. They differ only in what they say that a
+part is made of: its stored files, or the corpus and the files that it would be trained from.
+"""
+
+import hashlib
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib import import_module
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from erisk_client.engine.graph import run_owner
 from erisk_client.errors import InputError
-from erisk_client.lineup.code import source_digest
-from erisk_client.lineup.folder import digest
 from erisk_client.lineup.lineup import Lineup
-from erisk_client.model.part import (
-    Part,
-    hooks_of,
-    imports,
-)
-from erisk_client.model.policy import Policy
+from erisk_client.lineup.sources import module_digest, own_modules_imported_by
+from erisk_client.model.part import BuiltIn, Origin, Part, hooks_of, imports, inputs_of, settings_of
+from erisk_client.model.policy import BuiltInPolicy, Policy
 from erisk_client.model.scorer import SubjectScorer
-from erisk_client.scorers.pipeline import TrainedPipeline
+
+MAX_FILES = 1000
+"""A folder with more is taken for a data set or a cache, and not for part of a model."""
+
+_BUILT_IN_FILES = ("path", "model", "symptoms")
 
 
-def recipe(lineup: Lineup, part: Part | Policy) -> dict[str, Any]:
-    """The settings and the code that decide what it does."""
-    table = lineup.table(part)
-    speed_settings = hooks_of(part).speed_settings if isinstance(part, Part) else ()
-    if isinstance(part, SubjectScorer):
-        speed_settings += ("concurrency",)
-    for key in speed_settings:
-        table.pop(key, None)
-    if isinstance(part, Part) and imports(part):
-        table.pop("path", None)  # What counts is what the file holds.
-    return {"table": table, "code": lineup.code.digest(type(part))}
+def fingerprints(lineup: Lineup, made_of: Mapping[str, Any], gates: bool = True) -> dict[str, str]:
+    """Each covers its owner's settings and code, what it is `made_of`, and all that it reads.
 
-
-def pickled_modules(part: Part) -> dict[str, str]:
-    """The hashes, as they are now, of the modules whose code a stored pickle names."""
-    if not isinstance(part, TrainedPipeline):
-        return {}
-    found = {}
-    for name in part.code_modules():
-        try:
-            found[name] = source_digest(import_module(name))
-        except Exception as error:
-            raise InputError(
-                f"{part.path} needs the module {name}: {type(error).__name__}: {error}"
-            ) from error
-    return found
-
-
-def whole_fingerprint(lineup: Lineup, stored: str) -> str:
-    """The manifest's fingerprint, joined by those of the modules that are not in the folder."""
-    modules = dict(lineup.code.modules)
-    for part in lineup.parts.values():
-        modules |= pickled_modules(part)
-    return digest([stored, modules]) if modules else stored
-
-
-def fingerprints(lineup: Lineup, files: Mapping[str, str]) -> dict[str, str]:
-    """Each covers those of all that its owner reads. `files` are the manifest's hashes."""
+    Without `gates`, `only_if` and `reads` are left out. They change scores, not what is learned.
+    """
     found: dict[str, str] = {}
     for name, part in lineup.parts.items():
-        own_files = {path: files[path] for path in files if path.startswith(f"parts/{name}/")}
-        if isinstance(part, TrainedPipeline):
-            # Its copy has other bytes at every training, so the file that it came from counts.
-            own_files = {"source": part.source_digest, **pickled_modules(part)}
         wiring = lineup.wiring_table(name) | {"context": lineup.context_of(name)}
-        inputs = [found[each] for each in lineup.inputs_of(name)]
-        found[name] = digest([recipe(lineup, part), own_files, wiring, inputs])
+        inputs = lineup.inputs_of(name)
+        if not gates:
+            wiring = {"text": lineup.text_of(name)}
+            inputs = inputs[: len(inputs_of(part))]
+        own = made_of.get(name, {})
+        found[name] = digest([_recipe(lineup, part), own, wiring, [found[each] for each in inputs]])
     for number, run in enumerate(lineup.runs):
-        found[run_owner(number)] = digest([recipe(lineup, run.policy), found[run.scorer]])
+        covered = [_recipe(lineup, run.policy), found[run.scorer]]
+        if own := made_of.get(run_owner(number)):
+            covered.append(own)
+        found[run_owner(number)] = digest(covered)
     return found
+
+
+def unchanged(before: Mapping[str, str], now: Mapping[str, str]) -> set[str]:
+    return {owner for owner, fingerprint in now.items() if before.get(owner) == fingerprint}
+
+
+def outside_code(lineup: Lineup, member: Part | Policy) -> dict[str, str]:
+    """The hashes, as they are now, of the code that it runs and that is in no model folder."""
+    found = dict(lineup.code.digests_of(type(member)).outside)
+    for name in member.code_modules() if isinstance(member, BuiltIn) else ():
+        try:
+            import_module(name)
+        except Exception as error:
+            raise InputError(
+                f"a stored model needs the module {name}: {type(error).__name__}: {error}"
+            ) from error
+        found |= {name: module_digest(name), **own_modules_imported_by(name)}
+    return found
+
+
+def named_words(member: Part | Policy) -> dict[str, list[str]]:
+    """For each setting that could name files or folders, its words."""
+    settings = settings_of(member)
+    if isinstance(member, BuiltIn | BuiltInPolicy):
+        is_local = isinstance(member, BuiltIn) and not member.remote
+        settings = {key: settings.get(key) for key in _BUILT_IN_FILES if is_local}
+    settings.pop("feature", None)
+    return {key: _words_in(value) for key, value in settings.items()}
+
+
+def files_at(word: str, origin: Origin) -> dict[str, Path]:
+    """The file or the folder's files that a word names, each spelt as the word would spell it."""
+    # A setting such as a prompt may be too long for a path, or start with "~".
+    with suppress(OSError, RuntimeError, ValueError):
+        for path in (origin.locate(word), Path(word)):
+            if path.is_file():
+                return {word: path}
+            if path.is_dir() and not Path.cwd().is_relative_to(path.resolve()):
+                found = list(islice(filter(Path.is_file, path.rglob("*")), MAX_FILES + 1))
+                if len(found) <= MAX_FILES:
+                    return {str(word / each.relative_to(path)): each for each in sorted(found)}
+    return {}
+
+
+def digest(content: object) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _recipe(lineup: Lineup, member: Part | Policy) -> dict[str, Any]:
+    """The settings and the code that decide what it does."""
+    table = lineup.table(member)
+    if isinstance(member, Part):
+        for key in hooks_of(member).speed_settings:
+            table.pop(key, None)
+        if isinstance(member, SubjectScorer):
+            table.pop("concurrency", None)
+        if imports(member):
+            table.pop("path", None)  # What counts is what the file holds.
+    return {"table": table, "code": lineup.code.digests_of(type(member)).own}
+
+
+def _words_in(value: object) -> list[str]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return [word for item in value for word in _words_in(item)]
+    return [value] if isinstance(value, str) and value else []

@@ -1,8 +1,9 @@
 """The files of a model folder: a manifest, a team's code, and what each part learned."""
 
-import hashlib
 import json
+import pickle
 import shutil
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,10 +15,12 @@ import safetensors.numpy
 from erisk_client.errors import InputError
 from erisk_client.features.cleaning import Cleaning
 from erisk_client.files import check_writable, replacing
+from erisk_client.lineup.changes import digest, file_digest
 from erisk_client.lineup.code import Code
 from erisk_client.lineup.lineup import Lineup
 from erisk_client.lineup.parse import parse_parts
 from erisk_client.lineup.settings import Places
+from erisk_client.lineup.sources import module_digest
 from erisk_client.model.part import Part, hooks_of, learned_by
 from erisk_client.scorers.estimators import read_skops
 from erisk_client.versions import versions
@@ -28,16 +31,32 @@ TRAINING = "training.npz"
 
 Manifest = dict[str, Any]
 
+_NO_FINDINGS: Manifest = {"watched": {}, "proof": None, "measures": []}
+"""What training finds out only once the folder can be loaded. The fingerprint leaves it out."""
+
 
 def _name_the_cleaning(manifest: Manifest) -> Manifest:
     """Format 1 knew only the first revision of the cleaning, and its models must keep that."""
     return manifest | {"lineup": manifest["lineup"] | {"cleaning": 1}}
 
 
-MIGRATIONS: list[Callable[[Manifest], Manifest]] = [_name_the_cleaning]
+def _add_findings(manifest: Manifest) -> Manifest:
+    """Format 2 had no proof and no measures, and watched no file."""
+    return manifest | _NO_FINDINGS
+
+
+MIGRATIONS: list[Callable[[Manifest], Manifest]] = [_name_the_cleaning, _add_findings]
 """Append only. Entry n turns the manifest of format n + 1 into the next format's, in memory."""
 
 FORMAT = len(MIGRATIONS) + 1
+
+
+def fingerprint_of_format_2(manifest: Manifest, lineup: Lineup) -> str:
+    """Unfinished campaigns know their models by this. It covers fewer modules than today's."""
+    names = [kind.rpartition(":")[0] for kind in lineup.code.digests]
+    names += [name for part in lineup.parts.values() for name in hooks_of(part).code_modules()]
+    modules = {name: module_digest(name) for name in names if not name.endswith(".py")}
+    return digest([manifest["fingerprint"], modules]) if modules else str(manifest["fingerprint"])
 
 
 def check_target(out: Path, overwrite: bool) -> None:
@@ -86,7 +105,7 @@ def write_folder(
         except Exception as error:
             raise InputError(f"{lineup.source}, {name}: {' '.join(str(error).split())}") from error
     for name, source in lineup.code.files.items():
-        (folder / "code").mkdir(exist_ok=True)
+        (folder / "code" / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / "code" / name).write_bytes(source)
     content = {"lineup": lineup.document(), "notes": notes or {}, "files": _hashes(folder)}
     manifest = {
@@ -94,7 +113,13 @@ def write_folder(
         "fingerprint": digest(content),
         "libraries": versions(),
         **content,
+        **_NO_FINDINGS,
     }
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
+
+
+def add_findings(folder: Path, findings: Manifest) -> None:
+    manifest = json.loads((folder / MANIFEST).read_bytes()) | findings
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
 
 
@@ -142,22 +167,13 @@ def fill_parts(folder: Path, lineup: Lineup) -> None:
             )
 
 
-def digest(content: object) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def _hashes(folder: Path) -> dict[str, str]:
     """Of every file that loading may read. File managers' hidden files do not count."""
-    paths = sorted([*folder.glob("parts/**/*"), *folder.glob("code/*")])
+    paths = sorted([*folder.glob("parts/**/*"), *folder.glob("code/**/*")])
     return {
         path.relative_to(folder).as_posix(): file_digest(path)
         for path in paths
-        if path.is_file() and not path.name.startswith(".")
+        if path.is_file() and not path.name.startswith(".") and path.suffix != ".pyc"
     }
 
 
@@ -171,6 +187,8 @@ def write_learned(folder: Path, learned: Mapping[str, Any]) -> None:
             arrays[key] = np.array(value, order="C")
         elif isinstance(value, Path) and value.is_dir():
             copy_folder(value, folder / key)
+        elif is_torch(value):
+            _write_torch(value, folder / f"{key}.pt")
         elif hasattr(value, "get_params"):
             import skops.io
 
@@ -180,7 +198,8 @@ def write_learned(folder: Path, learned: Mapping[str, Any]) -> None:
         else:
             raise ValueError(
                 f"cannot store its attribute {key!r}, a {type(value).__name__}: use numeric "
-                "arrays, scikit-learn estimators, or plain lists and dicts of text and numbers"
+                "arrays, scikit-learn estimators, torch modules, or plain lists and dicts of text "
+                "and numbers"
             )
     (folder / "values.json").write_text(json.dumps(plain), "utf-8")
     (folder / "arrays.safetensors").write_bytes(safetensors.numpy.save(arrays))
@@ -206,7 +225,34 @@ def read_learned(folder: Path, allow_code: bool) -> dict[str, Any]:
             learned[path.name] = path
         elif path.suffix == ".skops":
             learned[path.stem] = read_skops(path, allow_code)
+        elif path.suffix == ".pt":
+            learned[path.stem] = _read_torch(path, allow_code)
     return learned
+
+
+def is_torch(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.nn.Module | torch.Tensor)
+
+
+def _write_torch(value: object, path: Path) -> None:
+    import torch
+
+    try:
+        torch.save(value, path)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise ValueError(
+            f"cannot store its torch module {path.stem!r} ({error}); its classes and functions "
+            "must be defined with class or def, at the top of their file"
+        ) from error
+
+
+def _read_torch(path: Path, allow_code: bool) -> Any:
+    import torch
+
+    if not allow_code:
+        raise ValueError("it holds a pickle, which can run code; to allow it, pass --allow-code")
+    return torch.load(path, None if torch.cuda.is_available() else "cpu", weights_only=False)
 
 
 def check_loads(folder: Path, allow_code: bool) -> None:

@@ -1,4 +1,4 @@
-"""The built-in kinds that a line-up can name. Each is imported only when it is used."""
+"""From the `kind` of a table to a class. A built-in one is imported only when it is used."""
 
 from collections.abc import Mapping
 from dataclasses import fields
@@ -8,7 +8,7 @@ from typing import Any
 from erisk_client.lineup.code import Code
 from erisk_client.lineup.settings import SettingError, pick, settings_for
 from erisk_client.model.feature import Feature
-from erisk_client.model.policy import Policy
+from erisk_client.model.policy import Policy, policy_hooks
 from erisk_client.model.scorer import Scorer
 from erisk_client.scorers.function import FunctionScorer
 
@@ -68,14 +68,17 @@ def class_of(group: str, table: Mapping[str, Any], code: Code) -> tuple[Any, dic
     rest = dict(table)
     for key in table:
         if key.lower() == "kind":
-            return _resolve(group, rest.pop(key), code), rest
+            kind = rest.pop(key)
+            elsewhere = group == "scorers" and "python" in map(str.lower, rest)
+            return _resolve(group, kind, code, elsewhere), rest
     raise SettingError(f"kind is missing; there are: {', '.join(BUILT_IN[group])}")
 
 
 def checked_settings(cls: Any, table: Mapping[str, Any], code: Code) -> dict[str, Any]:
     try:
-        if issubclass(cls, Policy) and cls.level not in {field.name for field in fields(cls)}:
-            raise SettingError(f"a policy needs the setting `{cls.level}: float`")
+        names = {field.name for field in fields(cls)}
+        if issubclass(cls, Policy) and policy_hooks(cls).level not in names:
+            raise SettingError("a policy needs the setting `threshold: float`")
         return settings_for(cls, table)
     except SettingError as error:
         if cls not in code.kinds:
@@ -84,7 +87,7 @@ def checked_settings(cls: Any, table: Mapping[str, Any], code: Code) -> dict[str
         raise SettingError(f"{error} ({hint})", error.word) from None
 
 
-def _resolve(group: str, kind: Any, code: Code) -> Any:
+def _resolve(group: str, kind: Any, code: Code, elsewhere: bool) -> Any:
     if callable(kind):
         kind = _spelling(kind)
         code.allowed = True  # Whoever holds the class has run its code already.
@@ -92,7 +95,11 @@ def _resolve(group: str, kind: Any, code: Code) -> Any:
         raise SettingError(f'kind = {kind!r:.40}: name a class, as in "file.py:Name"', "kind")
     if ":" not in kind:
         return built_in(group, pick(kind, BUILT_IN[group], "kind"))
-    spelt, found = code.resolve(kind)
+    if elsewhere:
+        spelt, source = code.locate(kind)
+        found: Any = FunctionScorer.elsewhere(kind.rpartition(":")[2], source)
+    else:
+        spelt, found = code.resolve(kind)
     if group == "scorers" and callable(found) and not isinstance(found, type):
         found = FunctionScorer.of(found)
     if not (isinstance(found, type) and issubclass(found, _BASES[group])):

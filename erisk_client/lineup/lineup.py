@@ -1,16 +1,28 @@
 """A line-up: which runs a team wants, and the features and scorers that they need."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Collection, Sequence
+from copy import copy
+from dataclasses import asdict, dataclass, field, replace
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from erisk_client.engine.graph import Graph, Run
+from erisk_client.data.text import Text
+from erisk_client.engine.graph import Graph, Run, Wiring, run_owner
 from erisk_client.errors import InputError
-from erisk_client.features.cleaning import Cleaning
+from erisk_client.features.cleaning import CLEANINGS, REVISION, Cleaning
 from erisk_client.lineup.code import Code, relative
 from erisk_client.lineup.kinds import built_in_kind
-from erisk_client.model.part import Origin, Part, imports, settings_of
+from erisk_client.model.part import (
+    BuiltIn,
+    Origin,
+    Part,
+    hooks_of,
+    imports,
+    inputs_of,
+    learned_by,
+    settings_of,
+)
 from erisk_client.model.policy import Policy
 from erisk_client.model.scorer import Scorer
 from erisk_client.policies.search import Search
@@ -37,13 +49,73 @@ class Lineup(Graph):
     def origin(self) -> Origin:
         return Origin(self.code.folder, self.code.allowed)
 
+    @property
+    def members(self) -> dict[str, Part | Policy]:
+        """The parts and then the runs' policies, under the names that own their state."""
+        policies = {run_owner(number): run.policy for number, run in enumerate(self.runs)}
+        return {**self.parts, **policies}
+
+    def connected(self) -> Self:
+        """With a cleaning for each text that is read, and in the order in which it is stepped."""
+        parts, wiring = dict(self.parts), dict(self.wiring)
+        usual: Text = "context" if self.context else "own"
+        for name, part in self.parts.items():
+            stand_ins, text = {}, self.text_of(name)
+            for wanted in inputs_of(part):
+                if text != usual and hooks_of(parts[wanted]).is_cleaning:
+                    stand_in = f"{wanted}+{'no-context' if text == 'own' else text}"
+                    parts[stand_in] = replace(parts[wanted])
+                    wiring[stand_in] = wiring_for(text)
+                    stand_ins[wanted] = stand_in
+            wiring[name] = replace(self.wiring_of(name), stand_ins=stand_ins)
+        lineup = replace(self, parts=parts, wiring=wiring)
+        return replace(lineup, parts={name: parts[name] for name in lineup._in_order()})
+
+    def to_step(self) -> Self:
+        """With copies of the parts, since what a step leaves on one must not be stored with it."""
+        return replace(self, parts={name: copy(part) for name, part in self.parts.items()})
+
+    def to_fit(self, unfitted: Collection[str] = ()) -> Self:
+        """With new parts, which have learned what these have unless they are `unfitted`."""
+        parts = {name: replace(part) for name, part in self.parts.items()}
+        for name, part in parts.items():
+            if name not in unfitted:
+                vars(part).update(learned_by(self.parts[name]))
+            # A part that reads through a stand-in was linked to a cleaning that may be gone.
+            stand_ins = self.wiring_of(name).stand_ins
+            hooks_of(part).link(parts | {old: parts[new] for old, new in stand_ins.items()})
+        return replace(self, parts=parts)
+
+    def _in_order(self) -> list[str]:
+        """The order decides the layout of stored state, so it must not depend on the file's."""
+        inputs = {name: self.inputs_of(name) for name in self.parts}
+        try:
+            inputs_first = list(TopologicalSorter(inputs).static_order())
+        except CycleError as error:
+            raise InputError(f"{self.source}: {' needs '.join(error.args[1])}") from None
+        depth: dict[str, int] = {}
+        for name in inputs_first:
+            depth[name] = 1 + max((depth[each] for each in inputs[name]), default=0)
+        return sorted(depth, key=lambda name: (depth[name], name))
+
     def is_teams(self, part: Part | Policy) -> bool:
         """Whether its code is a team's own."""
         return type(part) in self.code.kinds
 
+    def reads_text(self, name: str) -> bool:
+        """False for a built-in part that reads only what other parts made of the text."""
+        part = self.parts[name]
+        if part.reads_history or not isinstance(part, BuiltIn):
+            return True
+        return all(wanted in CLEANINGS.values() for wanted in inputs_of(part))
+
+    def cleanings(self) -> dict[str, Part]:
+        """The two that every line-up can use, whether or not this one does."""
+        return cleanings(self.document().get("cleaning", REVISION))
+
     def may_read_threads(self, name: str) -> bool:
         part = self.parts[name]
-        return self.context_of(name) or part.reads_history or self.is_teams(part)
+        return self.text_of(name) != "own" or part.reads_history or self.is_teams(part)
 
     @property
     def reads_threads(self) -> bool:
@@ -54,7 +126,8 @@ class Lineup(Graph):
         """Screen for these instead, if any. Files are named from the working folder."""
         if not names_or_files:
             return
-        screens = [part for part in self.parts.values() if self.table(part)["kind"] == "sentences"]
+        built_in = [part for part in self.parts.values() if isinstance(part, BuiltIn)]
+        screens = [part for part in built_in if "symptoms" in settings_of(part)]
         if not screens:
             raise InputError(f'{self.source}: has no feature of kind "sentences" for symptoms')
         paths = map(Path, names_or_files)
@@ -71,7 +144,8 @@ class Lineup(Graph):
         wiring = self.wiring_of(name)
         only_if = _without_none(asdict(wiring.only_if)) if wiring.only_if else None
         reads = list(wiring.reads) or None
-        return _without_none({"context": wiring.context, "reads": reads, "only_if": only_if})
+        table = {"context": wiring.context, "text": wiring.text, "reads": reads, "only_if": only_if}
+        return _without_none(table)
 
     def document(self) -> dict[str, Any]:
         """What `parse_lineup` reads, with each run's policy as it now stands."""
@@ -106,6 +180,17 @@ class Lineup(Graph):
         if isinstance(value, str) and self.origin.locate(value).exists():
             return relative(self.origin.locate(value), folder)
         return value
+
+
+def cleanings(revision: int) -> dict[str, Part]:
+    return {
+        name: Cleaning(symbols=symbols, revision=revision) for symbols, name in CLEANINGS.items()
+    }
+
+
+def wiring_for(text: Text) -> Wiring:
+    """Own words and context are spelt as `context`, which stored models know."""
+    return Wiring(context=text == "context") if text in ("own", "context") else Wiring(text=text)
 
 
 def _group(part: Part | Policy) -> str:

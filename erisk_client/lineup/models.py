@@ -1,20 +1,21 @@
 """Trained models, as read from their folder."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from erisk_client.data.corpus import Corpus
 from erisk_client.data.writing import Writing
-from erisk_client.engine.graph import Graph
 from erisk_client.errors import InputError
-from erisk_client.lineup.changes import fingerprints, whole_fingerprint
+from erisk_client.lineup.changes import digest, file_digest, fingerprints, outside_code
 from erisk_client.lineup.code import Code
 from erisk_client.lineup.folder import (
     MANIFEST,
+    Manifest,
     drafting,
     fill_parts,
+    fingerprint_of_format_2,
     read_manifest,
     write_folder,
 )
@@ -23,13 +24,15 @@ from erisk_client.lineup.parse import parse_lineup
 from erisk_client.lineup.settings import Places
 from erisk_client.model.feature import Feature
 from erisk_client.model.inputs import Examples
-from erisk_client.model.part import hooks_of
+from erisk_client.model.part import BuiltIn, Part, hooks_of
+from erisk_client.model.policy import Policy
 from erisk_client.model.scorer import Explanation
 from erisk_client.policies.search import EVERYONE
+from erisk_client.terminal import note
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Models(Graph):
+class Models(Lineup):
     """Trained features and scorers, and runs whose policies are settled. `train` makes them.
 
     Attributes:
@@ -38,7 +41,8 @@ class Models(Graph):
         folder: Where they were read from.
         fingerprint: Changes with any setting, learned value or code that could change an answer.
         fingerprints: The same for each feature and scorer by name, and for "run 0" and so on.
-        lineup: Their settings, with the policies that training chose.
+        measures: For each run that training cross-validated, what `erisk train` prints.
+        lineup: The same object. `lineup.document()` gives its settings and tuned policies.
 
     Example:
         models = Models.load("models")
@@ -47,7 +51,12 @@ class Models(Graph):
 
     folder: Path
     fingerprint: str
-    lineup: Lineup
+    measures: list[dict[str, Any]]
+    manifest: Manifest
+
+    @property
+    def lineup(self) -> Lineup:
+        return self
 
     @classmethod
     def load(cls, folder: Path | str, *, allow_code: bool = False) -> "Models":
@@ -66,15 +75,26 @@ class Models(Graph):
         code = Code(allow_code, folder / "code")
         lineup = parse_lineup(manifest["lineup"], Places(str(folder / MANIFEST)), code)
         fill_parts(folder, lineup)
+        members = lineup.members
+        outside = {owner: outside_code(lineup, member) for owner, member in members.items()}
+        watched = [Path(word).expanduser() for own in manifest["watched"].values() for word in own]
+        for owner, at_training in manifest["watched"].items():
+            outside[owner] |= _watched_now(owner, at_training)
+        if manifest["format"] < 3:
+            fingerprint = fingerprint_of_format_2(manifest, lineup)
+        else:
+            fingerprint = digest([manifest["fingerprint"], outside])
+        made_of = {}
+        for owner, member in members.items():
+            made_of[owner] = _stored_files(owner, member, manifest) | outside[owner]
+            made_of[owner].pop("kind", None)  # Every fingerprint covers the kind's own code.
+        lineup = replace(lineup, fingerprints=fingerprints(lineup, made_of), watched=watched)
         return cls(
-            parts=lineup.parts,
-            runs=lineup.runs,
-            context=lineup.context,
-            wiring=lineup.wiring,
-            fingerprints=fingerprints(lineup, manifest["files"]),
+            **vars(lineup),
             folder=folder,
-            fingerprint=whole_fingerprint(lineup, manifest["fingerprint"]),
-            lineup=lineup,
+            fingerprint=fingerprint,
+            measures=manifest["measures"],
+            manifest=manifest,
         )
 
     @classmethod
@@ -87,17 +107,13 @@ class Models(Graph):
     def __repr__(self) -> str:
         return f"<Models in {self.folder}: {', '.join(run.name for run in self.runs)}>"
 
-    @property
-    def reads_threads(self) -> bool:
-        return self.lineup.reads_threads
-
     def describe(self) -> list[dict[str, Any]]:
         """For each run, its name, scorer and policy, and every feature and scorer that it needs."""
         return [
             {
                 "name": run.name,
                 "scorer": run.scorer,
-                "policy": in_words(self.lineup.table(run.policy)),
+                "policy": in_words(self.table(run.policy)),
                 "parts": self.needs(run.scorer),
             }
             for run in self.runs
@@ -108,10 +124,10 @@ class Models(Graph):
         scorer = self.runs[run].scorer
         needed = self.needs(scorer)
         readers = [name for name in needed if hooks_of(self.parts[name]).is_cleaning]
-        contexts = {self.context_of(name) for name in readers or [scorer]}
-        if len(contexts) > 1:
+        texts = {self.text_of(name) for name in readers or [scorer]}
+        if len(texts) > 1:
             return None  # Its parts have read different words.
-        history = Examples(Corpus({"": writings}), contexts.pop())
+        history = Examples(Corpus({"": writings}), texts.pop())
         for name in readers:
             cleaning = self.parts[name]
             assert isinstance(cleaning, Feature)
@@ -122,8 +138,29 @@ class Models(Graph):
         return hooks_of(self.scorer(scorer)).explain(history)
 
 
+def _stored_files(owner: str, member: Part | Policy, manifest: Manifest) -> dict[str, str]:
+    if isinstance(member, BuiltIn) and member.source_digest:
+        return {"source": member.source_digest}
+    files: dict[str, str] = manifest["files"]
+    return {path: files[path] for path in files if path.startswith(f"parts/{owner}/")}
+
+
+def _watched_now(owner: str, at_training: Mapping[str, str]) -> dict[str, str]:
+    """A file that is gone is no change: whatever needs it will say so."""
+    found = {}
+    for word, before in at_training.items():
+        path = Path(word).expanduser()
+        found[f"file {word}"] = now = file_digest(path) if path.is_file() else before
+        if now != before:
+            note(f"{word}, which {owner} names, has changed since training")
+    return found
+
+
 def in_words(table: dict[str, Any]) -> str:
     """A policy's table in a few words."""
+    if table.get("threshold") == EVERYONE and table["kind"] == "threshold":
+        wait = table.get("after", 0)
+        return f"alert on everyone, {f'after {wait} writings' if wait else 'at once'}"
     shown = []
     for key, value in table.items():
         if key in ("kind", "weights") or (key == "after" and value == 0):

@@ -4,6 +4,7 @@ import json
 import math
 import re
 import tomllib
+import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import MISSING, dataclass, fields
@@ -30,6 +31,21 @@ def parse_toml(text: str) -> dict[str, Any]:
         return tomllib.loads(text)
     except RecursionError:
         raise ValueError("nested too deeply") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"{error}{_invisible_cause(text, error)}") from None
+
+
+def _invisible_cause(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """Text that is copied from a web page or a paper brings characters that look ordinary."""
+    place = re.search(r"line (\d+), column (\d+)", str(error))
+    if place is None:
+        return ""
+    line, column = map(int, place.groups())
+    character = text.split("\n")[line - 1][column - 1 : column]
+    if character.isascii():
+        return ""
+    name = unicodedata.name(character, "special character").lower()
+    return f": there is a {name} there (U+{ord(character):04X}); type it again"
 
 
 class SettingError(ValueError):

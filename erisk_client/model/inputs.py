@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from erisk_client.data.corpus import Corpus
-from erisk_client.data.text import text_of
+from erisk_client.data.text import Text, text_of
 from erisk_client.data.writing import Writing
 from erisk_client.errors import ContractError
 from erisk_client.model.arrays import (
@@ -26,7 +26,7 @@ from erisk_client.model.arrays import (
     unwatched,
 )
 from erisk_client.model.history import Histories, SubjectHistory
-from erisk_client.model.memory import Memory
+from erisk_client.model.part import Memory
 from erisk_client.model.tally import Tally
 
 
@@ -38,6 +38,12 @@ class Texts(Protocol):
 
     @property
     def writings(self) -> Sequence[Writing]: ...
+
+    @property
+    def text(self) -> Text: ...
+
+    @property
+    def read(self) -> Ints: ...
 
     @property
     def progress(self) -> Progress: ...
@@ -54,7 +60,7 @@ class Batch:
 
     Attributes:
         writings: As received, with dates. Under the discussions protocol, each has its `thread`.
-        texts: Title and text joined, with context if the line-up asks for it; not cleaned.
+        texts: Title and text joined, or whose words the line-up's `text` chooses; not cleaned.
         read: How many writings each subject has had, this one included.
         ids: A number for each subject, which stays the same throughout a campaign.
         histories: Each subject's writings so far, if the class sets `reads_history = True`.
@@ -80,7 +86,7 @@ class Batch:
     progress: Progress = field(default=unwatched)
     last_scores: Floats = field(default_factory=lambda: np.empty(0))
     usage: Counter[str] = field(default_factory=Counter)
-    context: bool = False
+    text: Text = "own"
     cache: None = None
     """A campaign reads each writing once."""
     all_histories: Histories | None = None
@@ -104,15 +110,11 @@ class Batch:
                 "read batch.histories, for which its class needs reads_history = True"
             )
         subjects = zip(self.writings, self.read.tolist(), strict=True)
-        return [self.all_histories.of(w.subject, read, self.context) for w, read in subjects]
+        return [self.all_histories.of(w.subject, read, self.text) for w, read in subjects]
 
     @cached_property
     def memory(self) -> list[Memory]:
         return [self.memory_of(subject) for subject in self.ids.tolist()]
-
-    @property
-    def used_memory(self) -> bool:
-        return "memory" in vars(self)
 
     def count(self, what: str, number: int = 1) -> None:
         """Add to a figure that `erisk timings` shows for this part, such as "calls"."""
@@ -144,6 +146,7 @@ class Examples:
         labels, lengths: For each subject, its label and its number of writings.
         histories: Each subject's texts, in the same order.
         texts, writings: All of those in one list, as text and as `Writing`s with dates and threads.
+        read: For each of those, its number among its subject's writings, from 1.
         corpus: The `Corpus` itself.
         progress: Wrap a long loop in it, as in `for epoch in data.progress(range(9), "epochs")`.
 
@@ -157,7 +160,7 @@ class Examples:
     """
 
     corpus: Corpus
-    context: bool = False
+    text: Text = "own"
     encoded: dict[str, Any] = field(default_factory=dict)
     progress: Progress = field(default=unwatched)
     cache: Path | None = None
@@ -182,14 +185,15 @@ class Examples:
         """Each subject's first row, and then the number of rows."""
         return offsets(self.lengths)
 
+    @property
+    def read(self) -> Ints:
+        """For each row, its number among its subject's writings, from 1."""
+        return ranges(np.ones_like(self.lengths), self.lengths)
+
     @cached_property
     def texts(self) -> list[str]:
         histories = (self.corpus.histories[subject] for subject in self.corpus.subjects)
-        return [
-            text_of(writing, "context" if self.context else "own")
-            for history in histories
-            for writing in history
-        ]
+        return [text_of(writing, self.text) for history in histories for writing in history]
 
     @cached_property
     def writings(self) -> list[Writing]:
@@ -206,12 +210,12 @@ class Examples:
         vars(self).pop("texts", None)
         vars(self).pop("writings", None)
 
-    def seen_with(self, context: bool, stand_ins: Mapping[str, str]) -> "Examples":
-        """As a part sees them whose `context` may not be the line-up's."""
-        if context == self.context:
+    def seen_with(self, text: Text, stand_ins: Mapping[str, str]) -> "Examples":
+        """As a part sees them whose `text` may not be the line-up's."""
+        if text == self.text:
             return self
         supplied = {name: self.encoded[supplier] for name, supplier in stand_ins.items()}
-        return replace(self, context=context, encoded=self.encoded | supplied)
+        return replace(self, text=text, encoded=self.encoded | supplied)
 
     def subset(self, chosen: Ints, names: list[str]) -> "Examples":
         """The subjects at these ascending positions, with only the features named."""
@@ -219,7 +223,7 @@ class Examples:
         rows = ranges(self.starts[chosen], self.lengths[chosen])
         encoded = {name: self.encoded[name][rows] for name in names}
         corpus = self.corpus.subset(subjects[position] for position in chosen)
-        return Examples(corpus, self.context, encoded, self.progress)
+        return Examples(corpus, self.text, encoded, self.progress)
 
     def spans(self, subjects: Ints | None = None, read: Ints | None = None) -> Sparse:
         """A row for each subject that marks its writings, or only the first `read` of them."""

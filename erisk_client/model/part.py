@@ -1,14 +1,17 @@
 """The common ground of features, scorers and policies."""
 
+import json
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeAlias, dataclass_transform
 
+import numpy as np
 from msgspec import Meta
 from numpy.typing import ArrayLike, NDArray
 
+from erisk_client.errors import ContractError
 from erisk_client.model.arrays import Ints
 
 if TYPE_CHECKING:
@@ -18,6 +21,11 @@ if TYPE_CHECKING:
 
 State: TypeAlias = dict[str, NDArray[Any]]
 """Named arrays with a row for each subject. Change them in place or assign new ones."""
+
+Memory: TypeAlias = dict[str, Any]
+"""What a part remembers of one subject as JSON."""
+
+MAX_MEMORY = 1 << 24
 
 Count: TypeAlias = Annotated[int, Meta(ge=1, le=10_000_000)]
 Size: TypeAlias = Annotated[int, Meta(ge=1, le=4096)]
@@ -39,9 +47,11 @@ class Origin:
 
     folder: Path = Path()
     allow_code: bool = False
+    _located: set[str] = field(default_factory=set, repr=False)
 
     def locate(self, path: str) -> Path:
         """A path as the line-up spells it, which is relative to the line-up's file."""
+        self._located.add(str(path))
         return self.folder / Path(path).expanduser()
 
 
@@ -90,12 +100,16 @@ class BuiltIn(Part):
     is_cleaning: ClassVar[bool] = False
     fits_in_thread: ClassVar[bool] = False
     """Whether its fit is slow, uses one core and shares nothing, so that several run at once."""
+    steps_while_fitting: ClassVar[bool] = False
+    """Whether one fold's copy of it may be stepped while the next fold's is being fitted."""
     costly: ClassVar[bool] = False
     """If so, cross-validation reuses what this feature encoded for training, as for `Vectors`."""
     remote: ClassVar[bool] = False
     """Whether it calls a server, whose replies cost money and need not be repeatable."""
     speed_settings: ClassVar[tuple[str, ...]] = ()
     """Settings that cannot change a result, so that nothing is computed again for them."""
+    source_digest = ""
+    """Of the imported file, if its stored copy has other bytes at every training."""
 
     @property
     def tolerance(self) -> float:
@@ -152,7 +166,7 @@ def hooks_of(part: Part) -> BuiltIn:
 
 
 def settings_of(model: Configurable) -> dict[str, Any]:
-    return {field.name: getattr(model, field.name) for field in fields(model)}
+    return {each.name: getattr(model, each.name) for each in fields(model)}
 
 
 def inputs_of(part: Part) -> Mapping[str, type[Part]]:
@@ -160,7 +174,7 @@ def inputs_of(part: Part) -> Mapping[str, type[Part]]:
     if isinstance(part, BuiltIn):
         return part.inputs()
     named = settings_of(part).get("feature") or []
-    return dict.fromkeys([named] if isinstance(named, str) else named, Part)
+    return dict.fromkeys(named if isinstance(named, list | tuple) else [named], Part)
 
 
 def learned_by(part: Part) -> dict[str, Any]:
@@ -181,3 +195,26 @@ def imports(part: Part) -> bool:
 def learns(part: Part) -> bool:
     """Whether it needs a training corpus."""
     return type(part).fit is not Part.fit
+
+
+def pack(value: object) -> bytes:
+    """As JSON. What would not come back the same is refused."""
+    try:
+        packed = json.dumps(value, allow_nan=False, separators=(",", ":"), default=_number)
+        survives = json.loads(packed) == value
+    except (TypeError, ValueError, RecursionError):
+        survives = False
+    if not survives:
+        raise ContractError(
+            "kept a value that is not JSON: use text, finite numbers, booleans, None, "
+            "lists (not tuples or sets), and dicts whose keys are text"
+        )
+    if len(packed) > MAX_MEMORY:
+        raise ContractError(f"kept a value that is over the limit of {MAX_MEMORY:,} bytes")
+    return packed.encode()
+
+
+def _number(value: object) -> object:
+    if not isinstance(value, np.generic):
+        raise TypeError
+    return value.item()

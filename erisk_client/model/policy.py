@@ -11,7 +11,7 @@ from scipy.special import expit, logit
 
 from erisk_client.errors import ContractError
 from erisk_client.model.arrays import Bools, Floats, Ints
-from erisk_client.model.part import Configurable, Count, State
+from erisk_client.model.part import Configurable, Count, Part, State
 
 _EDGE = 1e-12
 
@@ -93,10 +93,8 @@ class Policy(Configurable):
                 return state["silent"] * now.scores, np.nan
     """
 
-    level: ClassVar[str] = "threshold"
-    """The name of the setting that is its threshold."""
     reads_scorer_state: ClassVar[bool] = False
-    """If so, a rebuild for a new threshold steps the scorer too."""
+    """If so, `now.scorer_state` is filled even in a rebuild, which steps the scorer for that."""
 
     after: Annotated[int, Meta(ge=0)] = 0
     until: Count | None = None
@@ -105,6 +103,25 @@ class Policy(Configurable):
         """Each subject's number and, for display, the score that would just pass (NaN will do)."""
         raise NotImplementedError
 
+
+class BuiltInPolicy(Policy):
+    """The hooks of our own policies. A team's class has none, so its names cannot collide."""
+
+    level: ClassVar[str] = "threshold"
+    """The name of the setting that is its threshold."""
+    on_scores: ClassVar[bool] = False
+    """Whether its threshold is on the scale of the scores."""
+    needs_every_score: ClassVar[bool] = False
+
+    @property
+    def scores_kept(self) -> int | None:
+        """How many of a subject's latest scores its state follows from; None for all."""
+        return None if self.initial_state() else 1
+
+    @classmethod
+    def check(cls, scorer: Part, given: dict[str, Any], is_tuned: bool) -> None:
+        """Raise ValueError if a run cannot have it with this scorer and these settings."""
+
     @classmethod
     def shapes(
         cls, trajectories: Trajectories, aim: Aim, given: dict[str, Any]
@@ -112,12 +129,28 @@ class Policy(Configurable):
         """The values of its own settings, the threshold aside, that tuning should try."""
         yield {}
 
-    def decide(self, now: Standing, state: State) -> tuple[Bools, Floats]:
-        """Whom to alert on, and the thresholds to show."""
-        evidence, threshold = self.weigh(now, state)
-        in_time = self.until is None or now.round <= self.until
-        allowed = (now.read > self.after) & in_time
-        if (np.isnan(evidence) & allowed).any():
-            raise ContractError("gave nan, which passes no threshold; for no alert, give -inf")
-        alerts = allowed & (evidence > getattr(self, self.level))
-        return alerts, np.where(allowed, threshold, np.nan)
+
+def policy_hooks(kind: type[Policy]) -> type[BuiltInPolicy]:
+    """The class itself or, for a team's own, the default hooks."""
+    return kind if issubclass(kind, BuiltInPolicy) else BuiltInPolicy
+
+
+def scores_kept(policy: Policy) -> int | None:
+    if isinstance(policy, BuiltInPolicy):
+        return policy.scores_kept
+    return None if policy.initial_state() or policy.reads_scorer_state else 1
+
+
+def threshold_of(policy: Policy) -> float:
+    return float(getattr(policy, policy_hooks(type(policy)).level))
+
+
+def decide(policy: Policy, now: Standing, state: State) -> tuple[Bools, Floats]:
+    """Whom to alert on, and the thresholds to show."""
+    evidence, shown = policy.weigh(now, state)
+    in_time = policy.until is None or now.round <= policy.until
+    allowed = (now.read > policy.after) & in_time
+    if (np.isnan(evidence) & allowed).any():
+        raise ContractError("gave nan, which passes no threshold; for no alert, give -inf")
+    alerts = allowed & (evidence > threshold_of(policy))
+    return alerts, np.where(allowed, shown, np.nan)

@@ -12,11 +12,12 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from erisk_client.cache import Cache
+from erisk_client.data.text import Text
 from erisk_client.data.writing import Writing
 from erisk_client.model.arrays import Floats
 from erisk_client.model.inputs import Batch
-from erisk_client.model.memory import Memory, pack
-from erisk_client.model.part import Part, State
+from erisk_client.model.part import BuiltIn, Memory, Part, State, pack
+from erisk_client.model.policy import Trajectories
 
 UNUSABLE = "unusable replies"
 """A subject that counts one of these is asked about again if its round is not committed."""
@@ -102,6 +103,23 @@ class Scorer(Part):
         raise NotImplementedError
 
 
+class Combiner(BuiltIn, Scorer):
+    """A scorer that reads only other scorers' scores, so that it needs no corpus."""
+
+    @property
+    def is_stacked(self) -> bool:
+        """Whether it learns from their out-of-fold scores."""
+        raise NotImplementedError
+
+    def out_of_fold(self, inputs: Mapping[str, Trajectories]) -> Trajectories:
+        """Its own scores from theirs, having learned from those if it is stacked."""
+        raise NotImplementedError
+
+
+def is_stacked(part: Part) -> bool:
+    return isinstance(part, Combiner) and part.is_stacked
+
+
 @dataclass(repr=False)
 class Subject:
     """One subject who has just written, as `SubjectScorer.score` is handed it.
@@ -109,7 +127,7 @@ class Subject:
     Attributes:
         name: As the lab gives it.
         writings: All of its `Writing`s so far, oldest first, with dates and threads.
-        texts: The same as text: title and body, with context if the line-up asks for it.
+        texts: The same as text: title and body, or whose words the line-up's `text` chooses.
         memory: A dict of JSON values, empty at first. It is stored when `score` returns.
         scores: This round's scores from the scorers that `reads` and `only_if` name.
         last_score: What this scorer last gave it, or None.
@@ -134,6 +152,7 @@ class Subject:
     features: Mapping[str, Any] = field(default_factory=dict)
     usage: Counter[str] = field(default_factory=Counter)
     replies: Cache = field(default_factory=Cache)
+    text: Text = "own"
 
     def __getitem__(self, feature: str) -> Any:
         return self.features[feature]

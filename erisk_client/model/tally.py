@@ -3,8 +3,8 @@
 from itertools import pairwise
 
 import numpy as np
-import safetensors.numpy
 from numpy.typing import NDArray
+from safetensors.numpy import load, save
 from scipy.sparse import csr_matrix
 
 from erisk_client.model.arrays import Ints, Sparse, compiled, in_chunks, inlined, offsets
@@ -30,7 +30,7 @@ class Tally:
     def add(self, ids: Ints, counts: Sparse) -> Ints:
         """Add a row of counts for each subject. Returns what each entry's count was before."""
         arrays = {"ids": ids, "bounds": counts.indptr, "terms": counts.indices, "n": counts.data}
-        self._added = safetensors.numpy.save({k: _narrow(v) for k, v in arrays.items()})
+        self._added = save({k: _narrow(v) for k, v in arrays.items()})
         return self._add(**arrays)
 
     def take_added(self) -> bytes | None:
@@ -38,8 +38,14 @@ class Tally:
         added, self._added = self._added, None
         return added
 
+    def roll_back(self) -> None:
+        """Undo the latest addition, unless it has been taken."""
+        if added := self.take_added():
+            arrays = {name: values.astype(np.int64) for name, values in load(added).items()}
+            _subtract(self._slots, self._starts, self._sizes, self._used, **arrays)
+
     def restore(self, added: bytes) -> None:
-        self._add(**safetensors.numpy.load(added))
+        self._add(**load(added))
 
     def rows(self, ids: Ints, width: int) -> Sparse:
         """Sorted, as the order of slots depends on that of additions, which a resume changes."""
@@ -138,6 +144,25 @@ def _add(
             slots[at, 0] = terms[entry]
             slots[at, 1] += counts[entry]
         used[subject] += fresh
+
+
+@compiled
+def _subtract(
+    slots: _Slots,
+    starts: Ints,
+    sizes: Ints,
+    used: Ints,
+    ids: Ints,
+    bounds: Ints,
+    terms: Ints,
+    n: Ints,
+) -> None:
+    """Backwards, so that a slot is freed only after those that had to step over it."""
+    for row, subject in enumerate(ids):
+        for entry in range(bounds[row + 1] - 1, bounds[row] - 1, -1):
+            at = _find(slots, starts[subject], sizes[subject], terms[entry])
+            slots[at, 1] -= n[entry]
+            used[subject] -= slots[at, 1] == 0
 
 
 @compiled

@@ -9,15 +9,22 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from erisk_client.model.arrays import Bools, Floats, Ints
-from erisk_client.model.part import State
-from erisk_client.model.policy import Aim, Policy, Standing, Trajectories, stretch, unstretch
+from erisk_client.model.part import Part, State
+from erisk_client.model.policy import (
+    Aim,
+    BuiltInPolicy,
+    Standing,
+    Trajectories,
+    stretch,
+    unstretch,
+)
 from erisk_client.policies.aims import alert_costs, trace
 
 _SIGNS = 8
 _SAMPLE = 50_000
 
 
-class Learned(Policy):
+class Learned(BuiltInPolicy):
     """A linear rule on the score, its past, the time and whether the subject has fallen silent.
 
     Policy iteration fits it: alert where that costs less than the rule's own later choices did.
@@ -40,6 +47,11 @@ class Learned(Policy):
         slope = self.weights[0] + self.weights[1] / now.read
         needed = signs[:, 0] + (self.threshold - evidence) / np.where(slope > 0, slope, np.nan)
         return evidence, unstretch(needed, now.probability)
+
+    @classmethod
+    def check(cls, scorer: Part, given: dict[str, Any], is_tuned: bool) -> None:
+        if not is_tuned and not given.get("weights"):
+            raise ValueError("a learned policy needs an aim to learn for")
 
     @classmethod
     def shapes(
@@ -77,9 +89,9 @@ class Learned(Policy):
             gain = gain / 2 + np.maximum([-saving, saving], 0)
             if not gain.any(axis=1).all():
                 break
-            model = LogisticRegression(C=10, fit_intercept=False, max_iter=200)
+            model = LogisticRegression(fit_intercept=False, max_iter=200)
             rows, choice = np.tile(signs[sample], (2, 1)), np.repeat([0, 1], len(sample))
-            weights = model.fit(rows, choice, gain.ravel()).coef_[0]
+            weights = model.fit(rows, choice, 10 * gain.ravel()).coef_[0]
             alerts[:-1][live] = signs @ weights > 0
         return weights
 

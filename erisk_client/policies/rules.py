@@ -9,12 +9,21 @@ from msgspec import Meta
 from numpy.typing import ArrayLike
 
 from erisk_client.model.arrays import Floats
-from erisk_client.model.part import Count, Size, State
-from erisk_client.model.policy import Aim, Policy, Standing, Trajectories, stretch, unstretch
+from erisk_client.model.part import Count, Part, Size, State
+from erisk_client.model.policy import (
+    Aim,
+    BuiltInPolicy,
+    Standing,
+    Trajectories,
+    stretch,
+    unstretch,
+)
 
 
-class Threshold(Policy):
+class Threshold(BuiltInPolicy):
     """The paper's EarlyModel rule: `threshold` is δ, and `after` is n."""
+
+    on_scores: ClassVar[bool] = True
 
     threshold: float = 0.5
 
@@ -22,8 +31,10 @@ class Threshold(Policy):
         return now.scores, self.threshold
 
 
-class History(Policy):
+class History(BuiltInPolicy):
     """At least m of the scores after the last n writings are above the threshold."""
+
+    on_scores: ClassVar[bool] = True
 
     threshold: float = 0.5
     m: Size = 5
@@ -32,6 +43,10 @@ class History(Policy):
     def __post_init__(self) -> None:
         if self.m > self.n:
             raise ValueError(f"m = {self.m} of the last n = {self.n} can never be met")
+
+    @property
+    def scores_kept(self) -> int:
+        return self.n
 
     def initial_state(self) -> Mapping[str, ArrayLike]:
         return {"recent": np.full(self.n, -np.inf), "mth": -np.inf}
@@ -42,6 +57,11 @@ class History(Policy):
         state["recent"][rows, now.read[rows] % self.n] = now.scores[rows]
         state["mth"][rows] = np.sort(state["recent"][rows])[:, -self.m]
         return state["mth"], self.threshold
+
+    @classmethod
+    def check(cls, scorer: Part, given: dict[str, Any], is_tuned: bool) -> None:
+        if {"m", "n"} <= given.keys():  # The search completes half of a rule.
+            cls(**given)
 
     @classmethod
     def shapes(
@@ -56,12 +76,14 @@ class History(Policy):
             yield {"m": m, "n": n}
 
 
-class Moving(Policy):
+class Moving(BuiltInPolicy):
     """A threshold that starts `margin` log-odds higher and settles over the first `writings`.
 
     A subject who wrote nothing in a round is held to the settled threshold: more evidence is
     unlikely to come.
     """
+
+    on_scores: ClassVar[bool] = True
 
     threshold: float = 0.5
     margin: float = 2.0
@@ -90,10 +112,11 @@ class Moving(Policy):
 _MEAN_TO_MEDIAN = 0.6745 * math.sqrt(math.pi / 2)
 
 
-class Mad(Policy):
+class Mad(BuiltInPolicy):
     """score > median + γ · MAD, over all subjects seen so far."""
 
     level: ClassVar[str] = "gamma"
+    needs_every_score: ClassVar[bool] = True
 
     gamma: float = 2.0
     after: Annotated[int, Meta(ge=0)] = 2
@@ -109,7 +132,7 @@ class Mad(Policy):
         return (now.scores - median) / spread, median + self.gamma * spread
 
 
-class Halting(Policy):
+class Halting(BuiltInPolicy):
     """Alert at the median of the times when the scorer's controller halts on a positive class.
 
     Sampling it would not be repeatable. Waiting for one step likelier to halt than not may be to
@@ -118,8 +141,22 @@ class Halting(Policy):
 
     reads_scorer_state: ClassVar[bool] = True
 
+    on_scores: ClassVar[bool] = True
+
     threshold: float = 0.5
 
     def weigh(self, now: Standing, state: State) -> tuple[Floats, Floats]:
         halts = now.scorer_state["halted"] > 0.5
         return np.where(halts, now.scores, -np.inf), np.where(halts, self.threshold, np.nan)
+
+    @property
+    def scores_kept(self) -> None:
+        return None
+
+    @classmethod
+    def check(cls, scorer: Part, given: dict[str, Any], is_tuned: bool) -> None:
+        if is_tuned or not hasattr(scorer, "wait_penalty"):
+            raise ValueError(
+                'the policy "earliest" needs an earliest scorer and no aim; '
+                '"controller" trains such a rule for any scorer'
+            )

@@ -8,7 +8,15 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 from erisk_client.model.arrays import Floats, Ints, compiled
-from erisk_client.model.policy import Aim, Policy, Trajectories, stretch
+from erisk_client.model.policy import (
+    Aim,
+    Policy,
+    Trajectories,
+    decide,
+    policy_hooks,
+    stretch,
+    threshold_of,
+)
 from erisk_client.policies.aims import DEADLINES, alert_costs, expected_loss, loss, trace
 from erisk_client.policies.learned import Learned
 from erisk_client.policies.rules import History, Mad, Moving, Threshold
@@ -25,6 +33,8 @@ class Search:
     kinds: Sequence[type[Policy]] = (Threshold, Moving, History, Learned, Mad)
     given: dict[str, Any] = field(default_factory=dict)
     """Settings that the line-up fixes."""
+    variants: Sequence[dict[str, Any]] = ({},)
+    """The combinations of further settings that its `vary` asks to try."""
     share: float | None = None
     """The share of positives to tune for, if it is not the corpus's own."""
 
@@ -37,37 +47,56 @@ class Choice:
     merit: float
     """The loss to expect on new subjects, as `Merit` estimates it."""
     tried: int = 0
+    everyone_is_best: bool = False
+    """Whether alerting on everyone is expected to do as well, or is what the policy does."""
 
 
 def choose(search: Search, trajectories: Trajectories) -> Choice:
-    best, tried = None, 0
-    for choice in _choices(search, trajectories):
-        tried += choice.tried
-        if best is None or choice.merit < best.merit - 1e-9:  # Simpler rules come first.
-            best = choice
-    assert best is not None
-    return replace(best, tried=tried)
-
-
-def _choices(search: Search, trajectories: Trajectories) -> Iterator[Choice]:
-    """The best level for each shape, wait and deadline."""
     merit = Merit(search.aim, trajectories, search.share)
+    best, tried = None, 0
     for kind in search.kinds:
-        for shape in kind.shapes(trajectories, search.aim, search.given):
-            policy = kind(**shape | search.given)
-            evidence = _evidence(policy, trajectories)
-            for after, until in _periods(search, trajectories):
-                period = evidence[:until], trajectories.read[:until], after
-                if kind.level in search.given:
-                    levels = np.array([search.given[kind.level]])
-                else:
-                    levels = _levels(*period)
-                delays = _first_alerts(*period, levels)
-                merits = merit(delays)
-                best = int(merits.argmin())
-                chosen: dict[str, Any] = {"after": after, "until": until}
-                chosen[kind.level] = float(levels[best])
-                yield Choice(replace(policy, **chosen), delays[best], merits[best], len(levels))
+        for variant in search.variants:
+            given = search.given | variant
+            for choice in _choices(kind, replace(search, given=given), trajectories, merit):
+                tried += choice.tried
+                if best is None or choice.merit < best.merit - 1e-9:  # Simpler rules come first.
+                    best = choice
+    assert best is not None
+    (at_once,) = merit(np.ones((1, len(trajectories.labels)), np.int64))
+    everyone_is_best = bool(at_once <= best.merit or threshold_of(best.policy) == EVERYONE)
+    return replace(best, tried=tried, everyone_is_best=everyone_is_best)
+
+
+def delays_of(policy: Policy, trajectories: Trajectories) -> Ints:
+    """For each subject, the round of its first alert counted from 1, or 0."""
+    delays = np.zeros(len(trajectories.labels), np.int64)
+    for now, state in trace(policy, trajectories):
+        alerts, _ = decide(policy, now, state)
+        delays[alerts & (delays == 0)] = now.round
+    return delays
+
+
+def _choices(
+    kind: type[Policy], search: Search, trajectories: Trajectories, merit: "Merit"
+) -> Iterator[Choice]:
+    """The best level for each shape, wait and deadline."""
+    hooks = policy_hooks(kind)
+    for shape in hooks.shapes(trajectories, search.aim, search.given):
+        policy = kind(**shape | search.given)
+        evidence = _evidence(policy, trajectories)
+        for after, until in _periods(search, trajectories):
+            period = evidence[:until], trajectories.read[:until], after
+            levels = np.array([threshold_of(policy)])
+            if hooks.level not in search.given:
+                levels = _levels(*period, default=levels)
+            delays = _first_alerts(*period, levels)
+            merits = merit(delays)
+            if kind is not Threshold and len(levels) > 1:
+                merits[0] = np.inf  # A level that everyone passes would switch its rule off.
+            best = int(merits.argmin())
+            chosen: dict[str, Any] = {"after": after, "until": until}
+            chosen[hooks.level] = float(levels[best])
+            yield Choice(replace(policy, **chosen), delays[best], merits[best], len(levels))
 
 
 def _evidence(policy: Policy, trajectories: Trajectories) -> Floats:
@@ -91,12 +120,12 @@ def _periods(search: Search, trajectories: Trajectories) -> list[tuple[int, int 
     return [(wait, until) for wait in waits for until in deadlines if not until or wait < until]
 
 
-def _levels(evidence: Floats, read: Ints, after: int) -> Floats:
+def _levels(evidence: Floats, read: Ints, after: int, default: Floats) -> Floats:
     """Ascending levels, from alerting on everyone to no one, and finer where few are alerted."""
     peaks = evidence.max(axis=0, where=read > after, initial=-np.inf)
     distinct = np.unique(peaks[np.isfinite(peaks)])
     if not len(distinct):
-        return np.array([EVERYONE])
+        return default
     shares_alerted = np.linspace(1, 0, _LEVELS) ** 2
     levels = np.quantile(distinct, 1 - shares_alerted)
     # Below the lowest peak the same subjects are alerted, only sooner.
@@ -174,5 +203,6 @@ def _chances(trajectories: Trajectories) -> Floats:
     chosen = np.unique(np.minimum([*_CALIBRATED_AFTER, rounds], rounds)) - 1
     odds = stretch(trajectories.scores[chosen].T, trajectories.probability)
     odds = (odds - odds.mean(axis=0)) / (odds.std(axis=0) + 1e-9)
-    model = LogisticRegression(C=3).fit(odds, trajectories.labels)
+    # Heavier rows weaken the penalty, whose setting has another name in each scikit-learn.
+    model = LogisticRegression().fit(odds, trajectories.labels, np.full(len(odds), 3.0))
     return np.asarray(model.predict_proba(odds)[:, 1])

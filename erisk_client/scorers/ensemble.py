@@ -1,6 +1,7 @@
 """Several scorers as one. A stacked ensemble of one is that scorer, calibrated."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Literal
 
 import numpy as np
@@ -9,14 +10,14 @@ from scipy.special import expit
 
 from erisk_client.model.arrays import Bools, Floats, Ints
 from erisk_client.model.inputs import Batch, Texts, prefixes
-from erisk_client.model.part import BuiltIn, Part, State, hooks_of
+from erisk_client.model.part import Part, State, hooks_of
 from erisk_client.model.policy import Trajectories, stretch
-from erisk_client.model.scorer import Explanation, Scorer
+from erisk_client.model.scorer import Combiner, Explanation, Scorer
 
 _RANKED_AFTER = (1, 100, 500, 1000)  # Writings.
 
 
-class Ensemble(BuiltIn, Scorer):
+class Ensemble(Combiner):
     """`stacked` weighs the members' log-odds, with weights that depend on the writings read.
 
     `best` does the same with only the member that ranks best, and `equal` with the same say for
@@ -30,6 +31,14 @@ class Ensemble(BuiltIn, Scorer):
     def probability(self) -> bool:
         return True
 
+    @property
+    def remembers(self) -> bool:
+        return False
+
+    @property
+    def is_stacked(self) -> bool:
+        return self.combine != "mean"
+
     def inputs(self) -> Mapping[str, type[Part]]:
         return dict.fromkeys(self.members, Scorer)
 
@@ -39,6 +48,13 @@ class Ensemble(BuiltIn, Scorer):
         if self.combine == "mean" and not all(member.probability for member in self._members):
             raise ValueError('a mean needs members that give probabilities; use "stacked"')
 
+    def out_of_fold(self, inputs: Mapping[str, Trajectories]) -> Trajectories:
+        members = [inputs[name] for name in self.members]
+        if self.is_stacked:
+            self.stack(members)
+        scores = self.merge([member.scores for member in members], members[0].read)
+        return replace(members[0], scores=scores, probability=True)
+
     def stack(self, members: Sequence[Trajectories]) -> None:
         """Learn the weights from scores of subjects whom the members were not trained on."""
         first = members[0]
@@ -46,6 +62,8 @@ class Ensemble(BuiltIn, Scorer):
         self.horizon = int(read.max())
         rows = self._stretched([member.scores[read - 1, subjects] for member in members])
         mix = self._mix(members, rows)
+        # A member that never varied has taught nothing, and must not be heeded if it does later.
+        mix[:, :-1] *= np.ptp(rows[:, :-1], axis=0) > 1e-9
         labels = first.labels[subjects]
         self.weights: Floats = _fit(rows @ mix.T, self._blend(read), labels, subjects) @ mix
 

@@ -10,14 +10,15 @@ from typing import TypeVar
 from joblib import cpu_count
 
 from erisk_client.cache import cache_folder
-from erisk_client.data.corpus import Corpus
+from erisk_client.data.corpus import Corpus, has_threads
 from erisk_client.engine.calls import Interrupted
 from erisk_client.engine.failure import cause_of, details_of, is_ours
 from erisk_client.errors import ContractError, InputError, TrainingError
+from erisk_client.lineup.folder import is_torch
 from erisk_client.lineup.lineup import Lineup
 from erisk_client.model.feature import Feature, Vectors
 from erisk_client.model.inputs import Examples
-from erisk_client.model.part import hooks_of, settings_of
+from erisk_client.model.part import hooks_of, learned_by, settings_of
 from erisk_client.terminal import is_worker, note, progress, stage
 
 T = TypeVar("T")
@@ -53,13 +54,17 @@ def examples_for(lineup: Lineup, corpus: Corpus) -> Examples:
         raise InputError(
             "training needs subjects labelled 0 and subjects labelled 1, and no others"
         )
+    threaded = sum(map(has_threads, corpus.histories.values()))
     if not lineup.reads_threads:
         corpus = corpus.without_threads()
-    data = Examples(corpus, lineup.context, progress=progress, cache=cache_folder())
+    data = Examples(
+        corpus, "context" if lineup.context else "own", progress=progress, cache=cache_folder()
+    )
     if not lineup.reads_threads and not any(data.texts):
         raise InputError("every writing in the corpus is empty, so there is nothing to learn from")
     subjects, positives, writings = len(data.labels), data.labels.sum(), data.lengths.sum()
     note(f"{subjects:,} subjects ({positives:,} positive), {writings:,} writings")
+    note(f"{threaded:,} of them ({threaded / subjects:.0%}) have threads")
     return data
 
 
@@ -96,9 +101,13 @@ def fit_part(lineup: Lineup, name: str, data: Examples | None) -> None:
     part = lineup.parts[name]
     given = settings_of(part)
     with blaming(lineup, name, lineup.is_teams(part)):
-        part.import_model(lineup.origin)
+        part.import_model(origin := lineup.origin)
+        lineup.code.located[name] = sorted(origin._located)
         if data is not None:
             part.fit(data)
+        for value in learned_by(part).values():
+            if is_torch(value) and hasattr(value, "eval"):
+                value.eval()  # Dropout that is left on would make every score random.
         for key, value in settings_of(part).items():
             if value is not given[key]:
                 raise ContractError(
@@ -150,7 +159,7 @@ def _side_by_side(fit: _Fit, names: list[str], lineup: Lineup, data: Examples) -
 
 
 def _as_seen_by(name: str, lineup: Lineup, data: Examples) -> Examples:
-    return data.seen_with(lineup.context_of(name), lineup.wiring_of(name).stand_ins)
+    return data.seen_with(lineup.text_of(name), lineup.wiring_of(name).stand_ins)
 
 
 def _check_shape(feature: Vectors, shape: tuple[int, ...], writings: int) -> None:

@@ -1,6 +1,5 @@
 """Out-of-fold scores: each subject is streamed through scorers that never saw it."""
 
-import copy
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,13 +14,12 @@ from threadpoolctl import threadpool_limits
 from erisk_client.cache import reply_cache
 from erisk_client.engine.calls import Services, Watcher
 from erisk_client.engine.engine import Engine
-from erisk_client.engine.state import Known
+from erisk_client.engine.state import Known, Saved
 from erisk_client.errors import InputError, PartError, TrainingError
-from erisk_client.lineup.code import Code
 from erisk_client.lineup.lineup import Lineup
 from erisk_client.lineup.parse import parse_parts
 from erisk_client.lineup.settings import Places
-from erisk_client.model.arrays import Floats, Ints
+from erisk_client.model.arrays import Bools, Floats, Ints
 from erisk_client.model.feature import Feature, Vectors
 from erisk_client.model.inputs import Batch, Examples
 from erisk_client.model.part import (
@@ -31,8 +29,7 @@ from erisk_client.model.part import (
     learns,
 )
 from erisk_client.model.policy import Trajectories
-from erisk_client.scorers.classifier import Classifier
-from erisk_client.scorers.ensemble import Ensemble
+from erisk_client.model.scorer import Combiner
 from erisk_client.terminal import note, progress, stage
 from erisk_client.training.fitting import fit_scorers, stoppable_threads
 
@@ -43,11 +40,62 @@ MAX_SCORES = 10_000_000
 Found = dict[str, Trajectories]
 
 
+@dataclass(frozen=True)
+class Splitting:
+    """How subjects are held out: in each of the `folds` in turn, or one share for `validation`."""
+
+    folds: int = 5
+    validation: float | None = None
+    people: Ints | None = None
+    """A number for each subject. Those who share one are never split."""
+
+    @classmethod
+    def read(cls, folds: int | None, validation: float | None) -> "Splitting":
+        if folds is not None and validation is not None:
+            raise InputError("give folds or a share for validation, not both")
+        if folds is not None and folds < 2:
+            raise InputError("cross-validation takes 2 folds or more")
+        if validation is not None and not 0 < validation < 1:
+            raise InputError(f"validation is a share such as 0.25, not {validation:g}")
+        return cls(folds or cls.folds, validation)
+
+    def __str__(self) -> str:
+        return f"{self.validation:g} held out" if self.validation else f"{self.folds} folds"
+
+    def of(self, labels: Bools) -> list[tuple[Ints, Ints]]:
+        """For each split, the positions of the subjects who are kept and who are held out."""
+        from sklearn.model_selection import StratifiedKFold, StratifiedShuffleSplit
+
+        people = np.arange(len(labels)) if self.people is None else self.people
+        positive = np.bincount(people, labels) > 0
+        rarest = int(np.bincount(positive, minlength=2).min())
+        if rarest < 3:
+            raise InputError(
+                f"cross-validation needs 3 subjects of each class, and one has {rarest}; "
+                "a line-up with no aim and no stacked ensemble, such as quick, needs none"
+            )
+        if self.validation is None:
+            splitter = StratifiedKFold(min(self.folds, rarest), shuffle=True, random_state=0)
+        elif min(self.validation, 1 - self.validation) * rarest < 2:
+            raise InputError(
+                f"validation {self.validation:g} leaves fewer than 2 of a class's {rarest} subjects"
+                " on one side"
+            )
+        else:
+            splitter = StratifiedShuffleSplit(1, test_size=self.validation, random_state=0)
+        is_held = [np.isin(people, held) for _, held in splitter.split(positive, positive)]
+        return [(np.flatnonzero(~held), np.flatnonzero(held)) for held in is_held]
+
+    def scored(self, labels: Bools) -> Ints:
+        """The positions of the subjects who get out-of-fold scores."""
+        return self.of(labels)[0][1] if self.validation else np.arange(len(labels))
+
+
 def out_of_fold(
     lineup: Lineup,
     data: Examples | None,
     names: Iterable[str],
-    folds: int = 5,
+    splitting: Splitting,
     jobs: int = 1,
     known: Mapping[str, Trajectories] | None = None,
 ) -> Found:
@@ -63,19 +111,23 @@ def out_of_fold(
         learning, ready_made = [], []
         for name in ready:
             scorer = lineup.scorer(name)
-            if isinstance(scorer, Ensemble):
-                found[name] = _combined(scorer, [found[member] for member in scorer.members])
+            if isinstance(scorer, Combiner):
+                found[name] = scorer.out_of_fold(found)
             elif learns(scorer):
                 learning.append(name)
             else:
                 ready_made.append(name)
         if learning or ready_made:
             assert data is not None
-            scores = _cross_validated(lineup, data, learning, found, folds, jobs)
-            scores |= _streamed(lineup, data, ready_made, found)
+            scored = data
+            if splitting.validation:
+                scored = data.subset(splitting.scored(data.labels), costly_features(lineup, data))
+            rounds = rounds_kept(scored.lengths)
+            scores = _cross_validated(lineup, data, learning, found, splitting, jobs, rounds)
+            scores |= _streamed(lineup, scored, ready_made, found, rounds)
             for name, values in scores.items():
                 probability = lineup.scorer(name).probability
-                found[name] = Trajectories(values, data.lengths, data.labels, probability)
+                found[name] = Trajectories(values, scored.lengths, scored.labels, probability)
         waiting = [name for name in waiting if name not in found]
     return found
 
@@ -90,120 +142,99 @@ def rounds_kept(lengths: Ints) -> int:
     return min(int(lengths.max()), MAX_ROUNDS, max(100, MAX_SCORES // len(lengths)))
 
 
-def _combined(ensemble: Ensemble, members: list[Trajectories]) -> Trajectories:
-    if ensemble.combine != "mean":
-        ensemble.stack(members)
-    scores = ensemble.merge([member.scores for member in members], members[0].read)
-    return replace(members[0], scores=scores, probability=ensemble.probability)
-
-
 def _streamed(
-    lineup: Lineup, data: Examples, scorers: list[str], found: Found
+    lineup: Lineup, data: Examples, scorers: list[str], found: Found, rounds: int
 ) -> dict[str, Floats]:
     """A scorer that has learned nothing from the corpus needs no folds."""
     if not scorers:
         return {}
-    # Copies, since what a step leaves on a scorer must not be stored with it.
-    copies = replace(lineup, parts={name: copy.copy(part) for name, part in lineup.parts.items()})
     known = {name: found[name].scores for name in _read_by(lineup, scorers)}
     with stage("scoring the corpus"):
-        return stream(copies, scorers, data, known, rounds_kept(data.lengths))
+        return stream(lineup.to_step(), scorers, data, known, rounds)
 
 
 def _cross_validated(
-    lineup: Lineup, data: Examples, scorers: list[str], found: Found, folds: int, jobs: int
+    lineup: Lineup,
+    data: Examples,
+    scorers: list[str],
+    found: Found,
+    splitting: Splitting,
+    jobs: int,
+    rounds: int,
 ) -> dict[str, Floats]:
     if not scorers:
         return {}
-    rounds = rounds_kept(data.lengths)
     # Scorers of one feature share a pass through the corpus. In a single process, all do.
     groups = defaultdict(list)
     for name in scorers:
         groups[() if jobs == 1 else tuple(lineup.inputs_of(name))].append(name)
-    work = [(group, kept, held) for kept, held in _splits(data, folds) for group in groups.values()]
-    scores: dict[str, Floats] = {name: np.empty((rounds, len(data.labels))) for name in scorers}
+    splits, scored = splitting.of(data.labels), splitting.scored(data.labels)
+    work = [(group, kept, held) for kept, held in splits for group in groups.values()]
+
+    def fold_of(group: list[str], kept: Ints, held: Ints) -> _Fold:
+        columns = np.searchsorted(scored, held)
+        known = {name: found[name].scores[:, columns] for name in _read_by(lineup, group)}
+        stepped = lineup.with_parts(group, known)
+        inputs = {each for name in group for each in lineup.inputs_of(name) if each not in known}
+        return _Fold(
+            lineup=lineup.with_parts(group).to_fit(unfitted=lineup.scorers),
+            scorers=group,
+            kept=data.subset(kept, sorted(inputs)),
+            held=data.subset(held, costly_features(stepped, data)),
+            known=known,
+        )
+
+    scores: dict[str, Floats] = {name: np.empty((rounds, len(scored))) for name in scorers}
     with stage("cross-validation"), warnings.catch_warnings():
         # joblib replaces a worker that has grown, as by importing torch, and loses no work.
         warnings.filterwarnings("ignore", "A worker stopped while some jobs")
-        prepared = (_fold(lineup, data, found, *each) for each in work)
-        if jobs == 1 and _only_classifiers(lineup, scorers):
+        prepared = (fold_of(*each) for each in work)
+        may_overlap = all(hooks_of(lineup.parts[name]).steps_while_fitting for name in scorers)
+        if jobs == 1 and may_overlap and not lineup.code.kinds:
             results = _overlapped(prepared, data, rounds)
         else:
             pool = Parallel(jobs, return_as="generator", pre_dispatch="n_jobs", batch_size=1)
             results = pool(delayed(_score_fold)(fold, rounds) for fold in prepared)
         for (_, _, held), result in zip(progress(work, "folds"), results, strict=True):
             for name, values in result.items():
-                scores[name][:, held] = values
+                scores[name][:, np.searchsorted(scored, held)] = values
     return scores
-
-
-def _only_classifiers(lineup: Lineup, scorers: list[str]) -> bool:
-    """Other scorers, and a team's code, may not bear being fitted and stepped at the same time."""
-    return not lineup.code.kinds and all(type(lineup.parts[s]) is Classifier for s in scorers)
 
 
 def _read_by(lineup: Lineup, scorers: list[str]) -> set[str]:
     return {other for name in scorers for other in lineup.scorers_read_by(name)}
 
 
-def _splits(data: Examples, folds: int) -> list[tuple[Ints, Ints]]:
-    from sklearn.model_selection import StratifiedKFold
-
-    rarest = int(np.bincount(data.labels).min())
-    if rarest < 3:
-        raise InputError(
-            f"cross-validation needs 3 subjects of each class, and one has {rarest}; "
-            "a line-up with no aim and no stacked ensemble, such as quick, needs none"
-        )
-    splitter = StratifiedKFold(min(folds, rarest), shuffle=True, random_state=0)
-    return list(splitter.split(data.labels, data.labels))
-
-
 @dataclass
 class _Fold:
-    """Plain data, so that it can travel to another process or machine, a team's code included."""
+    """It travels to another process or machine as plain data, a team's code included."""
 
-    document: dict[str, Any]
-    source: str
-    code: Code
-    features: dict[str, dict[str, Any]]
-    """What each has learned."""
+    lineup: Lineup
     scorers: list[str]
     kept: Examples
     held: Examples
     known: dict[str, Floats]
     """The held-out subjects' scores from the scorers that these read."""
 
+    def fitted(self) -> Lineup:
+        fit_scorers(self.lineup, self.kept, self.scorers, announce=False)
+        return self.lineup
 
-def _fold(
-    lineup: Lineup, data: Examples, found: Found, scorers: list[str], kept: Ints, held: Ints
-) -> _Fold:
-    known = {name: found[name].scores[:, held] for name in _read_by(lineup, scorers)}
-    stepped = lineup.with_parts(scorers, known)
-    features = {name: part for name, part in stepped.parts.items() if isinstance(part, Feature)}
-    read = {each for name in scorers for each in lineup.inputs_of(name) if each in features}
-    return _Fold(
-        document=lineup.with_parts(scorers).document(),
-        source=lineup.source,
-        code=replace(lineup.code, kinds={}),  # Classes cannot travel, and are found again.
-        features={name: learned_by(feature) for name, feature in features.items()},
-        scorers=scorers,
-        kept=data.subset(kept, sorted(read)),
-        held=data.subset(held, costly_features(stepped)),
-        known=known,
-    )
+    def __getstate__(self) -> dict[str, Any]:
+        lineup = self.lineup
+        learned = {name: learned_by(part) for name, part in lineup.parts.items()}
+        code = replace(lineup.code, kinds={})  # Classes cannot travel, and are found again.
+        return vars(self) | {"lineup": (lineup.document(), lineup.source, code, learned)}
 
-
-def _fitted(fold: _Fold) -> Lineup:
-    lineup = parse_parts(fold.document, Places(fold.source), fold.code)
-    for name, learned in fold.features.items():
-        vars(lineup.parts[name]).update(learned)
-    fit_scorers(lineup, fold.kept, fold.scorers, announce=False)
-    return lineup
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        document, source, code, learned = state["lineup"]
+        vars(self).update(state, lineup=parse_parts(document, Places(source), code))
+        for name, values in learned.items():
+            vars(self.lineup.parts[name]).update(values)
 
 
 def _score_fold(fold: _Fold, rounds: int) -> dict[str, Floats]:
-    return stream(_fitted(fold), fold.scorers, fold.held, fold.known, rounds)
+    return stream(fold.fitted(), fold.scorers, fold.held, fold.known, rounds)
 
 
 def _overlapped(folds: Iterable[_Fold], data: Examples, rounds: int) -> Iterator[dict[str, Floats]]:
@@ -214,7 +245,7 @@ def _overlapped(folds: Iterable[_Fold], data: Examples, rounds: int) -> Iterator
         for fold in folds:
             held = replace(fold.held, progress=watched.progress)
             streaming.append(
-                pool.submit(stream, _fitted(fold), fold.scorers, held, fold.known, rounds)
+                pool.submit(stream, fold.fitted(), fold.scorers, held, fold.known, rounds)
             )
             if len(streaming) > 1:
                 yield streaming.pop(0).result()
@@ -229,6 +260,7 @@ def stream(
     scores: dict[str, Floats] = {name: np.empty((rounds, len(data.lengths))) for name in scorers}
     with _in_cross_validation(lineup):
         engine = Engine(plan, Services(replies=reply_cache(), watcher=NotingRetries()))
+        engine.restore(Saved(stored_round=data.corpus.round))
         for number in data.progress(range(min(rounds, data.corpus.rounds)), "rounds"):
             wrote = np.flatnonzero(data.lengths > number)
             handed = Known({name: values[number, wrote] for name, values in known.items()})
@@ -250,17 +282,17 @@ def _in_cross_validation(lineup: Lineup) -> Iterator[None]:
         raise TrainingError(message, error.details) from error
 
 
-def costly_features(lineup: Lineup) -> list[str]:
-    parts = lineup.parts.items()
-    return [name for name, part in parts if isinstance(part, Vectors) or hooks_of(part).costly]
+def costly_features(lineup: Lineup, data: Examples) -> list[str]:
+    """Those whose encoding of the corpus is reused, so that a fold does not step them."""
+    encoded = [(name, part) for name, part in lineup.parts.items() if name in data.encoded]
+    return [name for name, part in encoded if isinstance(part, Vectors) or hooks_of(part).costly]
 
 
 def _with_encodings(lineup: Lineup, data: Examples) -> Lineup:
     parts, wiring = dict(lineup.parts), dict(lineup.wiring)
-    for name in costly_features(lineup):
-        if name in data.encoded:
-            parts[name] = _Encoded(encoded=data[name], starts=data.starts)
-            wiring.pop(name, None)
+    for name in costly_features(lineup, data):
+        parts[name] = _Encoded(encoded=data[name], starts=data.starts)
+        wiring.pop(name, None)
     return replace(lineup, parts=parts, wiring=wiring)
 
 

@@ -1,8 +1,7 @@
-"""What a training leaves beside the models, so that the next need not repeat its work."""
+"""What a training leaves beside its models, and which parts the next can therefore keep."""
 
 import hashlib
 import zipfile
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,43 +11,94 @@ import numpy as np
 
 from erisk_client.data.corpus import Corpus
 from erisk_client.errors import InputError
-from erisk_client.features.cleaning import Cleaning
-from erisk_client.lineup.changes import pickled_modules, recipe
-from erisk_client.lineup.folder import TRAINING, digest, file_digest
+from erisk_client.lineup.changes import (
+    digest,
+    file_digest,
+    files_at,
+    fingerprints,
+    named_words,
+    outside_code,
+    unchanged,
+)
+from erisk_client.lineup.folder import TRAINING
 from erisk_client.lineup.lineup import Lineup
 from erisk_client.lineup.models import Models
-from erisk_client.model.arrays import Bools, Floats, Ints, offsets
-from erisk_client.model.inputs import Examples
-from erisk_client.model.part import Origin, Part, inputs_of, learned_by, learns, settings_of
+from erisk_client.lineup.proof import failed_proofs
+from erisk_client.model.arrays import Floats, Ints, offsets
+from erisk_client.model.part import hooks_of, imports, learned_by, learns, settings_of
 from erisk_client.model.policy import Trajectories
-from erisk_client.scorers.ensemble import Ensemble
+from erisk_client.model.scorer import is_stacked
+from erisk_client.terminal import note
+from erisk_client.training.repeats import TextHashes, count_seen
 
 
 class Sources(msgspec.Struct):
-    """Digests of what the models were made from. They hold no text and no name."""
+    """What the models were made from. It holds no text and no name."""
 
     corpus: str | None = None
-    """Of the subjects' own writings and labels."""
+    """A hash of the subjects' own writings and labels."""
     threads: str | None = None
     """The same with threads, if any part could read those."""
+    missing: list[str] = []
+    """The kinds of text that the corpus lacks."""
+    splitting: str = "5 folds"
     files: dict[str, dict[str, str]] = {}
-    """For each part, of the files and folders that its settings name, by setting."""
+    """For each part, hashes of the files and folders that its settings name, by setting."""
     code: dict[str, dict[str, str]] = {}
-    """For each part, of the modules that it runs and that are not in the model folder."""
+    """For each part, hashes of the code that it runs and that is not in the model folder."""
+    located: dict[str, list[str]] = {}
+    """For each part, the paths that its `import_model` asked for."""
+
+    def add_corpus(self, corpus: Corpus, with_threads: bool) -> None:
+        self.corpus = _corpus_digest(corpus.without_threads())
+        self.threads = _corpus_digest(corpus) if with_threads else None
+
+    def add_parts(self, lineup: Lineup) -> None:
+        for name, part in lineup.parts.items():
+            self.code[name] = outside_code(lineup, part)
+            self.files[name] = {}
+            for key, words in named_words(part).items():
+                files = [file for word in words for file in files_at(word, lineup.origin).values()]
+                if files:
+                    self.files[name][key] = digest([file_digest(file) for file in files])
+
+    def made_of(self, lineup: Lineup, for_scores: bool) -> dict[str, Any]:
+        """What each part's learning, or else its out-of-fold scores, would follow from."""
+        found: dict[str, list[Any]] = {}
+        for name, part in lineup.parts.items():
+            files = dict(self.files.get(name, {}))
+            if imports(part):
+                files.setdefault("path", str(settings_of(part).get("path")))
+            found[name] = [files, self.code.get(name, {})]
+            if learns(part) or for_scores:
+                found[name].append(self.corpus_for(lineup, name))
+            if for_scores:
+                found[name].append(self.splitting)
+        return found
+
+    def corpus_for(self, lineup: Lineup, name: str) -> Any:
+        reads_threads = any(map(lineup.may_read_threads, lineup.needs(name)))
+        return [self.corpus, self.threads if reads_threads else None]
 
 
 @dataclass
 class Record:
+    """A model folder's `training.npz`."""
+
     sources: Sources = field(default_factory=Sources)
     out_of_fold: dict[str, Trajectories] = field(default_factory=dict)
+    texts: TextHashes | None = None
+    """Of the corpus, if anything was learned from it."""
 
     def save(self, folder: Path) -> None:
         sources = np.frombuffer(msgspec.json.encode(self.sources), np.uint8)
         arrays: dict[str, Any] = {"sources": sources}
+        if self.texts:
+            arrays |= {f"text {name}": values for name, values in self.texts._asdict().items()}
         for name, each in self.out_of_fold.items():
-            arrays["lengths"], arrays["labels"] = each.lengths, each.labels
-            arrays[f"scores of {name}"] = each.scores.T[_written(each.lengths, len(each.scores))]
-            arrays["rounds"] = np.array(len(each.scores))
+            rounds = len(each.scores)
+            arrays |= {"lengths": each.lengths, "labels": each.labels, "rounds": np.array(rounds)}
+            arrays[f"scores of {name}"] = each.scores.T[np.arange(rounds) < each.lengths[:, None]]
         np.savez(folder / TRAINING, allow_pickle=False, **arrays)
 
     @classmethod
@@ -60,6 +110,8 @@ class Record:
         try:
             with np.load(path, allow_pickle=False) as arrays:
                 record = cls(msgspec.json.decode(arrays["sources"].tobytes(), type=Sources))
+                if "text hashes" in arrays:
+                    record.texts = TextHashes(*(arrays[f"text {n}"] for n in TextHashes._fields))
                 for name in lineup.scorers:
                     if f"scores of {name}" in arrays:
                         lengths, rounds = arrays["lengths"], int(arrays["rounds"])
@@ -72,72 +124,6 @@ class Record:
         except (ValueError, KeyError, IndexError, EOFError, zipfile.BadZipFile) as error:
             raise InputError(f"{path}: is damaged; delete it, or train without --reuse") from error
         return record
-
-
-def by_round(scores: Floats, lengths: Ints, rounds: int) -> Floats:
-    """Rounds × subjects, from each subject's scores in turn. The silent keep their last."""
-    starts = offsets(lengths)[:-1]
-    latest = np.minimum(np.arange(rounds)[:, None], lengths - 1)
-    return np.asarray(scores[starts + latest])
-
-
-def sources_of(lineup: Lineup, data: Examples | None) -> Sources:
-    sources = Sources(files={name: _named_files(lineup, name) for name in lineup.parts})
-    if data is not None:
-        sources.corpus = _corpus_digest(data.corpus.without_threads())
-        if lineup.reads_threads:
-            sources.threads = _corpus_digest(data.corpus)
-    return sources
-
-
-def outside_code(lineup: Lineup, part: Part) -> dict[str, str]:
-    """The hashes, as they are now, of the modules that `Sources.code` is about."""
-    own = lineup.code.module_digest(type(part))
-    return pickled_modules(part) if own is None else {"kind": own}
-
-
-def _written(lengths: Ints, rounds: int) -> Bools:
-    """Subjects × rounds."""
-    return np.arange(rounds) < lengths[:, None]
-
-
-def _corpus_digest(corpus: Corpus) -> str:
-    hashed = hashlib.sha256()
-    for subject in corpus.subjects:
-        label, writings = int(corpus.labels[subject]), list(corpus.histories[subject])
-        hashed.update(msgspec.msgpack.encode([label, writings]))
-    return hashed.hexdigest()
-
-
-def _named_files(lineup: Lineup, name: str) -> dict[str, str]:
-    """A setting that names a file counts. So does a folder, if it is the `path` or the `model`."""
-    found: dict[str, str] = {}
-    if lineup.table(lineup.parts[name])["kind"] == "llm":
-        return found  # Its `model` is a name on a server.
-    for key, value in settings_of(lineup.parts[name]).items():
-        files = []
-        for word in value if isinstance(value, list) else [value]:
-            if isinstance(word, str) and word:
-                files += _files_at(word, lineup.origin, may_be_folder=key in ("path", "model"))
-        if files:
-            found[key] = digest([file_digest(file) for file in files])
-    return found
-
-
-def _files_at(word: str, origin: Origin, may_be_folder: bool) -> list[Path]:
-    # A setting such as a prompt may be too long for a path, or start with "~".
-    with suppress(OSError, RuntimeError):
-        for path in (origin.locate(word), Path(word)):
-            if path.is_file():
-                return [path]
-            if may_be_folder and path.is_dir():
-                return sorted(each for each in path.rglob("*") if each.is_file())
-    return []
-
-
-def is_stacked(part: Part) -> bool:
-    """Whether it learns from its members' out-of-fold scores."""
-    return isinstance(part, Ensemble) and part.combine != "mean"
 
 
 @dataclass(frozen=True)
@@ -157,75 +143,75 @@ class Earlier:
     @classmethod
     def load(cls, folder: Path, allow_code: bool) -> "Earlier":
         models = Models.load(folder, allow_code=allow_code)
-        return cls(models, Record.load(folder, models.lineup))
+        return cls(models, Record.load(folder, models))
+
+    def keep_cleaning(self, lineup: Lineup) -> None:
+        """Without a corpus, models cannot be fitted again to a newer revision of the cleaning."""
+        revision = self.models.document().get("cleaning")
+        for part in lineup.parts.values():
+            if revision and hooks_of(part).is_cleaning:
+                vars(part)["revision"] = revision
 
     def hand_over(self, lineup: Lineup, sources: Sources) -> Reused:
         """Give the unchanged parts what they learned, and complete `sources` for them."""
-        before = self.record.sources
-        if sources.corpus is None:
-            sources.corpus, sources.threads = before.corpus, before.threads
-            self._keep_cleaning(lineup)
+        before, old = self.record.sources, self.models
+        for name in lineup.parts.keys() & old.parts.keys():
+            self._fill_in(sources, lineup, name)
+
+        def same(for_scores: bool) -> set[str]:
+            then = fingerprints(old, before.made_of(old, for_scores), gates=for_scores)
+            now = fingerprints(lineup, sources.made_of(lineup, for_scores), gates=for_scores)
+            return unchanged(then, now)
+
+        same_learning, same_scores = same(for_scores=False), same(for_scores=True)
+        # What scores differently here, as under another version of a library, is made again.
+        spoilt = set(old.needs(*failed_proofs(old.to_step()))) - set(old.cleanings())
         reused = Reused()
-        same_scores: set[str] = set()
         for name, part in lineup.parts.items():
-            # Whom a scorer is asked about changes its scores, but not what it learns.
-            gated_alike = lineup.wiring_of(name) == self.models.wiring_of(name)
-            same_inputs = same_scores.issuperset(lineup.inputs_of(name))
-            if not self._same_making(lineup, name, sources, reused):
-                continue
-            if is_stacked(part) and not same_inputs:
-                continue
-            vars(part).update(learned_by(self.models.parts[name]))
-            reused.parts[name] = self.models.folder
-            sources.files[name] = before.files.get(name, {})
-            if gated_alike and same_inputs:
-                same_scores.add(name)
-                if name in self.record.out_of_fold and self._same_corpus(lineup, name, sources):
+            is_same = name in (same_scores if is_stacked(part) else same_learning)
+            if is_same and spoilt.isdisjoint(lineup.needs(name)):
+                vars(part).update(learned_by(old.parts[name]))
+                reused.parts[name] = old.folder
+                words = [word for own in named_words(part).values() for word in own]
+                lineup.code.located[name] = before.located.get(name, words if imports(part) else [])
+                if name in same_scores and name in self.record.out_of_fold:
                     reused.out_of_fold[name] = self.record.out_of_fold[name]
         return reused
 
-    def unchanged_in(self, models: Models) -> list[str]:
-        """The parts and runs that do just what they did."""
-        before = self.models.fingerprints
-        same = [owner for owner, now in models.fingerprints.items() if before.get(owner) == now]
-        return [owner for owner in same if owner not in models.parts or self._same_code(owner)]
+    def _fill_in(self, sources: Sources, lineup: Lineup, name: str) -> None:
+        """Add what only the earlier part can tell: the files that are gone, and its modules."""
+        old, before = self.models.parts[name], self.record.sources
+        settings, old_settings = settings_of(lineup.parts[name]), settings_of(old)
+        for key, hashed in before.files.get(name, {}).items():
+            if settings.get(key) == old_settings.get(key):
+                sources.files[name].setdefault(key, hashed)
+        if hooks_of(old).code_modules():
+            sources.code[name] = outside_code(self.models, old)
 
-    def _keep_cleaning(self, lineup: Lineup) -> None:
-        """Without a corpus, models cannot be fitted again to a newer revision of the cleaning."""
-        for part in lineup.parts.values():
-            if isinstance(part, Cleaning):
-                part.revision = self.models.lineup.document().get("cleaning", part.revision)
 
-    def _same_making(self, lineup: Lineup, name: str, sources: Sources, reused: Reused) -> bool:
-        part, old = lineup.parts[name], self.models.parts.get(name)
-        if old is None or recipe(lineup, part) != recipe(self.models.lineup, old):
-            return False
-        if not self._same_code(name):
-            return False
-        if lineup.context_of(name) != self.models.context_of(name):
-            return False
-        stand_ins = lineup.wiring_of(name).stand_ins
-        if any(stand_ins.get(each, each) not in reused.parts for each in inputs_of(part)):
-            return False
-        if (learns(part) or is_stacked(part)) and not self._same_corpus(lineup, name, sources):
-            return False
-        return self._same_files(name, part, sources)
+def warn_if_trained_on(corpus: Corpus, models: Models) -> None:
+    """Say so if the corpus has people whom the models learned from."""
+    try:
+        texts = Record.load(models.folder, models.with_parts([])).texts
+    except InputError:  # A campaign does without the record.
+        return
+    if texts and (seen := count_seen(corpus, texts)):
+        note(
+            f"{seen:,} of these {len(corpus.histories):,} subjects were in the models' training"
+            " corpus, so measures and thresholds that are found on them will be too good"
+        )
 
-    def _same_code(self, name: str) -> bool:
-        """Loading hashes a module as it is now. Only the record knows what it was in training."""
-        now = outside_code(self.models.lineup, self.models.parts[name])
-        return now == self.record.sources.code.get(name, {})
 
-    def _same_corpus(self, lineup: Lineup, name: str, sources: Sources) -> bool:
-        before = self.record.sources
-        if any(map(lineup.may_read_threads, lineup.needs(name))):
-            return sources.threads == before.threads and sources.corpus == before.corpus
-        return sources.corpus == before.corpus
+def by_round(scores: Floats, lengths: Ints, rounds: int) -> Floats:
+    """Rounds × subjects, from each subject's scores in turn. The silent keep their last."""
+    starts = offsets(lengths)[:-1]
+    latest = np.minimum(np.arange(rounds)[:, None], lengths - 1)
+    return np.asarray(scores[starts + latest])
 
-    def _same_files(self, name: str, part: Part, sources: Sources) -> bool:
-        """A file that has gone since is no change, as long as the line-up still names it."""
-        now, before = sources.files[name], self.record.sources.files.get(name, {})
-        if any(before.get(key) != hashed for key, hashed in now.items()):
-            return False
-        old_path = settings_of(self.models.parts[name]).get("path")
-        return "path" in now or settings_of(part).get("path") == old_path
+
+def _corpus_digest(corpus: Corpus) -> str:
+    hashed = hashlib.sha256()
+    for subject in corpus.subjects:
+        label, writings = int(corpus.labels[subject]), list(corpus.histories[subject])
+        hashed.update(msgspec.msgpack.encode([label, writings]))
+    return hashed.hexdigest()

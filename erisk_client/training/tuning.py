@@ -1,6 +1,6 @@
 """Choosing scorers and their policies, by cross-validation or from a campaign's stored scores."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -15,22 +15,32 @@ from joblib import Parallel, delayed, parallel_config
 from erisk_client.data.corpus import Corpus
 from erisk_client.engine.graph import Run
 from erisk_client.errors import InputError
-from erisk_client.evaluation.decisions import LOWER_IS_BETTER, decision_measures
+from erisk_client.evaluation.decisions import LOWER_IS_BETTER
 from erisk_client.evaluation.truth import match_labels
 from erisk_client.lineup.lineup import Lineup
 from erisk_client.lineup.models import Models
 from erisk_client.lineup.parse import MAX_RUNS, Candidates, search_for
 from erisk_client.lineup.settings import convert
-from erisk_client.model.arrays import Bools, Floats, Ints
-from erisk_client.model.part import learns
-from erisk_client.model.policy import Aim, Trajectories
-from erisk_client.policies.search import Choice, choose
+from erisk_client.model.arrays import Floats, Ints
+from erisk_client.model.part import learns, settings_of
+from erisk_client.model.policy import Aim, Trajectories, threshold_of
+from erisk_client.model.scorer import is_stacked
+from erisk_client.policies.search import Choice, Search, choose
+from erisk_client.store.read import read_campaign
 from erisk_client.store.snapshot import Snapshot, snapshot
 from erisk_client.terminal import note, progress
 from erisk_client.training.fitting import examples_for, fit_features, fit_scorers
-from erisk_client.training.folds import out_of_fold, rounds_kept
-from erisk_client.training.reuse import by_round, is_stacked
-from erisk_client.training.train import check_share, try_teams_scorers
+from erisk_client.training.folds import Splitting, out_of_fold, rounds_kept
+from erisk_client.training.missing_text import texts_missing_from, without_missing_text
+from erisk_client.training.repeats import TextHashes, people_in
+from erisk_client.training.reuse import by_round, warn_if_trained_on
+from erisk_client.training.train import (
+    check_share,
+    measures_of,
+    tell_if_everyone_is_best,
+    tell_of_remote_calls,
+    try_teams_scorers,
+)
 
 
 @dataclass(frozen=True)
@@ -107,24 +117,25 @@ def tune(
     corpus: Corpus,
     candidates: Candidates,
     options: TuningOptions,
-    folds: int = 5,
+    splitting: Splitting,
     jobs: int = 1,
     scheduler: str | None = None,
 ) -> Tuning:
-    lineup = candidates.lineup
+    lineup = without_missing_text(candidates.lineup, texts_missing_from(corpus))
     if not lineup.scorers:
         raise InputError(f"{lineup.source}: has no [scorers] to choose from")
-    if folds < 2:
-        raise InputError("cross-validation takes 2 folds or more")
     data = examples_for(lineup, corpus)
+    splitting = replace(splitting, people=people_in(data.corpus, TextHashes.of(data.corpus)))
+    tell_of_remote_calls(lineup, data, splitting)
     with _workers(scheduler, jobs) as jobs:
         fit_features(lineup, data)
         ready_made = [name for name in lineup.scorers if not learns(lineup.parts[name])]
         fit_scorers(lineup, data, ready_made, announce=False)
         usable = [name for name in ready_made if not is_stacked(lineup.parts[name])]
         try_teams_scorers(lineup, usable, fitted=usable)
-        scores = out_of_fold(lineup, data, lineup.scorers, folds, jobs)
-        return tune_policies(candidates, scores, options, jobs)
+        scores = out_of_fold(lineup, data, lineup.scorers, splitting, jobs)
+        found = tune_policies(replace(candidates, lineup=lineup), scores, options, jobs)
+    return _told(found)
 
 
 def tune_policies(
@@ -133,23 +144,34 @@ def tune_policies(
     """Find each scorer's best policy for each aim, and make runs of the best that differ."""
     lineup, share = candidates.lineup, options.positive_share
     labels = next(iter(scores.values())).labels
-    pairs = [(aim, name) for aim in options.aims for name in lineup.scorers if name in scores]
-    tasks = (
-        delayed(choose)(replace(search_for(aim, name, lineup), share=share), scores[name])
-        for aim, name in pairs
-    )
-    choices = progress(Parallel(jobs, return_as="generator")(tasks), "policies", len(pairs))
+    searches = [
+        (name, replace(search, aim=aim, share=share))
+        for aim in options.aims
+        for name in lineup.scorers
+        if name in scores
+        for search in candidates.policies.get(name) or [search_for(aim, name, lineup)]
+    ]
+    if any(search.kinds[0] in lineup.code.kinds for _, search in searches):
+        jobs = 1  # A team's class cannot travel to another process.
+    tasks = (delayed(choose)(search, scores[name]) for name, search in searches)
+    choices = progress(Parallel(jobs, return_as="generator")(tasks), "policies", len(searches))
     found = [
-        Candidate(aim, name, choice, _measures(choice.delays, labels, share))
-        for (aim, name), choice in zip(pairs, choices, strict=True)
+        Candidate(search.aim, name, choice, measures_of(choice.delays, labels, share))
+        for (name, search), choice in zip(searches, choices, strict=True)
     ]
     found.sort(key=lambda candidate: (options.aims.index(candidate.aim), candidate.choice.merit))
-    everyone = _measures(np.ones(len(labels), int), labels, share)
+    everyone = measures_of(np.ones(len(labels), int), labels, share)
     chosen = _choose_runs(found, lineup, options, everyone)
     runs = [
         Run(f"{each.scorer} for {each.aim}", each.scorer, each.choice.policy) for each in chosen
     ]
     return Tuning(lineup.with_runs(runs), found, chosen, everyone, candidates.varied)
+
+
+def _told(found: Tuning) -> Tuning:
+    for each in found.chosen:
+        tell_if_everyone_is_best(each.scorer, each.aim, each.choice)
+    return found
 
 
 def _choose_runs(
@@ -186,11 +208,6 @@ def _beats(candidate: Candidate, everyone: dict[str, float]) -> bool:
     return own < baseline if candidate.aim in LOWER_IS_BETTER else own > baseline
 
 
-def _measures(delays: Ints, labels: Bools, share: float | None) -> dict[str, float]:
-    measures = decision_measures(delays, labels, share=share)
-    return {name: float(value) for name, value in measures.items()}
-
-
 @contextmanager
 def _workers(scheduler: str | None, jobs: int) -> Iterator[int]:
     """Point joblib at a Dask cluster, if one is named, and say how many jobs to run at once."""
@@ -221,8 +238,8 @@ def tune_campaign(
     folder: Path | None = None,
     allow_code: bool = False,
     jobs: int = 1,
-) -> tuple[Tuning, Path]:
-    """Also gives the campaign's model folder. `folder` says where that is, if it has moved."""
+) -> Tuning:
+    """`folder` says where the campaign's model folder is, if it has moved."""
     with snapshot(db) as campaign:
         models = Models.load(folder or campaign.models, allow_code=allow_code)
         if models.fingerprint != campaign.fingerprint:
@@ -231,8 +248,35 @@ def tune_campaign(
             )
         scores = _stored_scores(campaign, models, labels)
     options = replace(options, runs=options.runs or len(models.runs))
-    found = tune_policies(Candidates(models.lineup, {}), scores, options, jobs or -1)
-    return _in_place(found, models, options), models.folder
+    warn_if_trained_on(read_campaign(db), models)
+    policies: dict[str, list[Search]] = defaultdict(list)
+    for run in models.runs:
+        search = _search_within(run, models)
+        if search not in policies[run.scorer]:
+            policies[run.scorer].append(search)
+    found = tune_policies(Candidates(models, policies=policies), scores, options, jobs or -1)
+    return _told(_in_place(found, models, options))
+
+
+def _search_within(run: Run, models: Models) -> Search:
+    """A team's own policy keeps its kind and its settings. Only its threshold is tuned."""
+    if not models.is_teams(run.policy):
+        return search_for("f_latency", run.scorer, models)
+    if run.policy.reads_scorer_state:
+        raise InputError(f"{run.name}: its policy reads the scorer's state, which is not stored")
+    given = settings_of(run.policy)
+    del given["threshold"]
+    return Search("f_latency", [type(run.policy)], given)
+
+
+def _suits(candidate: Candidate, run: Run, models: Models) -> bool:
+    policy = candidate.choice.policy
+    if candidate.scorer != run.scorer:
+        return False
+    if not models.is_teams(run.policy):
+        return not models.is_teams(policy)
+    others = settings_of(policy) | {"threshold": threshold_of(run.policy)}
+    return type(policy) is type(run.policy) and others == settings_of(run.policy)
 
 
 def _in_place(found: Tuning, models: Models, options: TuningOptions) -> Tuning:
@@ -243,7 +287,7 @@ def _in_place(found: Tuning, models: Models, options: TuningOptions) -> Tuning:
         old = models.runs[number] if number < len(models.runs) else None
         left = [each for each in found.candidates if each not in chosen]
         if old:
-            left = [each for each in left if each.scorer == old.scorer]
+            left = [each for each in left if _suits(each, old, models)]
         if left:
             aim = options.aims[number % len(options.aims)]
             best = next((each for each in left if each.aim == aim), left[0])
@@ -251,7 +295,7 @@ def _in_place(found: Tuning, models: Models, options: TuningOptions) -> Tuning:
             runs.append(Run(f"{best.scorer} for {best.aim}", best.scorer, best.choice.policy))
         elif old:  # Earlier runs have taken its scorer's best policies.
             runs.append(old)
-    return replace(found, lineup=models.lineup.with_runs(runs), chosen=chosen)
+    return replace(found, lineup=models.with_runs(runs), chosen=chosen)
 
 
 def _stored_scores(
@@ -285,6 +329,11 @@ def _scores_by_round(campaign: Snapshot, scorer: str, wrote: Sequence[Ints]) -> 
     if scorer in campaign.fully_scored():
         for number in campaign.round_numbers():
             yield campaign.round_scores(number, scorer)
+    elif runs and len(campaign.history(runs[0])) > 1:
+        raise InputError(
+            f"{campaign.path}: a rebuild spared {scorer!r} the earlier rounds, so it has no scores"
+            f" for them. To get those: erisk replay {campaign.path} --db NEW"
+        )
     elif runs:
         for number, _, answer in campaign.answers(runs[0]):
             yield answer.scores[wrote[number]]

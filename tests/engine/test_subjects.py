@@ -83,11 +83,11 @@ def test_a_resume_reads_only_as_many_stored_rounds_as_the_scorer_does():
     engine = Engine(plan)
     for _ in range(10):
         stored.add(ROUND, engine.step(ROUND))
-    earlier = iter(stored.saved().earlier)
+    read = []
     engine = Engine(plan)
-    engine.restore(replace(stored.saved(), earlier=earlier))
+    engine.restore(replace(stored.saved(), stored_round=lambda n: read.append(n) or ROUND))
     assert scores_of(engine.step(ROUND)) == [3] * 6
-    assert len(list(earlier)) == 8
+    assert read == [9, 8]
 
 
 def test_only_a_memory_that_changed_is_stored():

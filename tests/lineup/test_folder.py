@@ -1,5 +1,7 @@
+import importlib
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +46,7 @@ def test_a_folder_of_format_1_keeps_its_fingerprint_and_its_cleaning(quick_model
 @pytest.mark.parametrize(
     ("file", "change", "message"),
     [
-        ("manifest.json", lambda b: b.replace(b'"format": 2', b'"format": 3'), "upgrade erisk"),
+        ("manifest.json", lambda b: b.replace(b'"format": 3', b'"format": 4'), "upgrade erisk"),
         ("manifest.json", lambda b: b.replace(b'"gamma": 2', b'"gamma": 3'), "was changed"),
         ("manifest.json", lambda b: b[:50], "not a manifest"),
         ("manifest.json", lambda b: b"[]", "not a manifest"),
@@ -94,5 +96,7 @@ def test_a_change_to_an_installed_module_changes_the_fingerprint(tmp_path, monke
     scorers = {"s": {"kind": "teams_module:score"}}
     lineup = {"scorers": scorers, "runs": [{"scorer": "s", "policy": "mad"}]}
     before = train(TRAIN, tmp_path / "models", lineup=lineup, allow_code=True)
-    (tmp_path / "teams_module.py").write_text("score = lambda texts: [2] * len(texts)\n")
+    (tmp_path / "teams_module.py").write_text("score = lambda texts: [2] * len(texts) + []\n")
+    assert Models.load(before.folder, allow_code=True).fingerprint == before.fingerprint
+    importlib.reload(sys.modules["teams_module"])
     assert Models.load(before.folder, allow_code=True).fingerprint != before.fingerprint

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 from scipy.stats import median_abs_deviation
 
-from erisk_client.model.policy import Trajectories
+from erisk_client.model.policy import Trajectories, decide
 from erisk_client.policies.aims import alert_costs, expected_loss, loss, trace
 from erisk_client.policies.learned import Controller, Learned
 from erisk_client.policies.rules import History, Mad, Moving, Threshold
@@ -32,7 +32,7 @@ def drifting(seed, subjects=150, rounds=30):
 def delays(policy, trajectories):
     first = np.zeros(len(trajectories.labels), int)
     for now, state in trace(policy, trajectories):
-        first[(first == 0) & policy.decide(now, state)[0]] = now.round
+        first[(first == 0) & decide(policy, now, state)[0]] = now.round
     return first.tolist()
 
 
@@ -76,7 +76,7 @@ def test_a_mad_of_zero_flags_the_outlier_but_not_the_least_difference():
 def test_the_threshold_shown_is_the_one_applied(policy):
     alerted = []
     for now, state in trace(policy, drifting(0)):
-        alerts, thresholds = policy.decide(now, state)
+        alerts, thresholds = decide(policy, now, state)
         assert (alerts == (now.scores > thresholds)).all()
         alerted.append(alerts)
     assert 0.05 < np.mean(alerted) < 0.95

@@ -19,6 +19,7 @@ from erisk_client import (
     Models,
     Scorer,
     SubjectScorer,
+    Vectors,
     evaluate,
     replay,
     synthetic_corpus,
@@ -35,6 +36,14 @@ from tests.streams import joined, labels_of, streamed
 CORPUS = synthetic_corpus(24, 6)
 FORMAT_1 = Path(__file__).parents[1] / "lineup" / "format-1" / "models"
 WORK = []
+
+
+class Lengths(Vectors):
+    width = 1
+    scale: float = 1.0
+
+    def encode(self, source):
+        return np.array([[self.scale * len(text)] for text in source.texts], np.float32)
 
 
 class Learner(Scorer):
@@ -66,10 +75,10 @@ def tables(tmp_path):
     (tmp_path / "words.txt").write_text("tired groggy")
     WORK.clear()
     return {
-        "features": {"words": {"kind": "tfidf"}},
+        "features": {"words": {"kind": "tfidf"}, "lengths": {"kind": Lengths}},
         "scorers": {
             "linear": {"kind": "classifier", "feature": "words", "model": "tree"},
-            "learner": {"kind": Learner, "feature": "words"},
+            "learner": {"kind": Learner, "feature": "lengths"},
             "lexicon": {"kind": Lexicon, "path": str(tmp_path / "words.txt")},
             "stack": {"kind": "ensemble", "members": ["linear", "lexicon"]},
         },
@@ -109,11 +118,8 @@ def test_a_new_aim_needs_no_corpus_no_fit_and_no_call(tables, tmp_path):
     [
         (("scorers", "lexicon", {"concurrency": 3}), set(), set()),
         (("scorers", "learner", {"weight": 2.0}), {"fit"}, {"learner", "run 1"}),
-        (
-            ("features", "words", {"tf": "log"}),
-            {"fit"},
-            {"words", "linear", "learner", "stack", "run 0", "run 1"},
-        ),
+        (("features", "words", {"tf": "log"}), set(), {"words", "linear", "stack", "run 0"}),
+        (("features", "lengths", {"scale": 2.0}), {"fit"}, {"lengths", "learner", "run 1"}),
         (
             ("scorers", "lexicon", {"only_if": {"scorer": "linear", "above": 0.5}}),
             {"call"},
@@ -145,7 +151,7 @@ def test_a_changed_file_or_corpus_is_noticed(tables, tmp_path):
 
 
 def test_without_a_corpus_what_must_learn_is_named(tables, tmp_path):
-    with pytest.raises(InputError, match="words: learns from a labelled corpus"):
+    with pytest.raises(InputError, match=r"(words|learner): learns from a labelled corpus"):
         train(None, tmp_path / "m", lineup=tables)
     tables["runs"] = [{"scorer": "lexicon", "aim": "f1"}]
     with pytest.raises(InputError, match="lexicon: an aim or a stacked ensemble needs its scores"):

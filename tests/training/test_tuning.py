@@ -10,7 +10,7 @@ from erisk_client.data.text import text_of
 from erisk_client.evaluation.decisions import decision_measures
 from erisk_client.report.tables import render
 from erisk_client.report.tuning import tuning_tables
-from erisk_client.training.folds import out_of_fold
+from erisk_client.training.folds import Splitting, out_of_fold
 from tests.streams import TRAIN, around, corpus_of, labels_of, streamed, with_features
 
 CANDIDATES = """\
@@ -40,7 +40,7 @@ def test_no_subject_is_scored_by_a_model_that_saw_it():
     corpus = corpus_of({s: [f"word{s}"] * 3 for s in labels}, labels)
     lineup = around({"kind": "classifier", "params": {"C": 100}}, {"kind": "tfidf"})
     data = with_features(lineup, corpus)
-    assert np.ptp(out_of_fold(lineup, data, ["s"])["s"].scores) < 1e-6
+    assert np.ptp(out_of_fold(lineup, data, ["s"], Splitting())["s"].scores) < 1e-6
     lineup.parts["s"].fit(data)
     assert roc_auc_score(data.labels, streamed(lineup, corpus)[-1]) == 1
 
