@@ -8,7 +8,15 @@ from erisk_client.campaign.live import run
 from erisk_client.campaign.rebuild import rebuild
 from erisk_client.campaign.replay import replay
 from erisk_client.contract import check_lineup, check_policy, check_scorer
-from erisk_client.corpus.read import Labels, Paths, as_corpus, as_labels, as_paths, read_corpus
+from erisk_client.corpus.read import (
+    CorpusLike,
+    Labels,
+    Paths,
+    as_corpus,
+    as_labels,
+    as_paths,
+    read_corpus,
+)
 from erisk_client.data.corpus import Corpus
 from erisk_client.data.text import transcript
 from erisk_client.data.writing import Comment, Thread, Writing
@@ -21,6 +29,7 @@ from erisk_client.lab.practice.hosting import practice_server
 from erisk_client.lineup.folder import check_target
 from erisk_client.lineup.models import Models
 from erisk_client.lineup.parse import LineupLike, read_candidates, read_lineup
+from erisk_client.llm.asking import ask_llm, ask_llm_async
 from erisk_client.model.feature import Feature, Vectors
 from erisk_client.model.inputs import Batch, Examples
 from erisk_client.model.part import Origin, State
@@ -52,6 +61,8 @@ __all__ = [
     "Tuning",
     "Vectors",
     "Writing",
+    "ask_llm",
+    "ask_llm_async",
     "check_lineup",
     "check_policy",
     "check_scorer",
@@ -73,7 +84,7 @@ __all__ = [
 
 
 def train(
-    corpus: Corpus | Paths | None,
+    corpus: CorpusLike | None,
     out: str | Path,
     *,
     labels: Paths = (),
@@ -90,7 +101,8 @@ def train(
     """Make a line-up's model folder, and read it back.
 
     Args:
-        corpus: A labelled `Corpus` or its paths. None will do if nothing has to learn.
+        corpus: A labelled `Corpus`, its paths, a DataFrame or a list of dicts. None will do if
+            nothing has to learn.
         out: The folder to write.
         labels: Files of labels, in place of those of the corpus.
         lineup: A built-in name, a TOML file, or its tables, in which a `kind` can be a class.
@@ -119,7 +131,7 @@ def train(
 
 
 def tune(
-    corpus: Corpus | Paths,
+    corpus: CorpusLike,
     *,
     labels: Paths = (),
     lineup: LineupLike = "search",
@@ -187,7 +199,7 @@ def tune_campaign(
     return tuning.tune_campaign(Path(db), as_labels(labels), options, folder, allow_code, jobs)
 
 
-def _labelled(corpus: Any, labels: Paths, reading: dict[str, Any]) -> Corpus:
+def _labelled(corpus: CorpusLike, labels: Paths, reading: dict[str, Any]) -> Corpus:
     if isinstance(corpus, Corpus):
         return as_corpus(corpus, labels)
     return read_corpus(corpus, labels, labelled=True, **reading)

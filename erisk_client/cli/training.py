@@ -69,14 +69,12 @@ def demo(
 ) -> None:
     """Train and run a whole campaign on synthetic data. Needs no data, token or download."""
     note("erisk demo: every subject and post here is synthetic. Loading the libraries...")
-    from erisk_client.corpus.read import read_labels
-    from erisk_client.demo.campaign import fresh_folder, run_demo
-    from erisk_client.report.summaries import measures_summary, timings_summary
+    from erisk_client.demo.campaign import demo_summary, fresh_folder, run_demo
 
     folder = fresh_folder(folder)
     run_demo(folder)
     db, labels = folder / "campaign.db", folder / "test-labels.txt"
-    print(f"\n{measures_summary(db, read_labels(labels))}\n\n{timings_summary(db)}\n")
+    print(f"\n{demo_summary(folder)}\n")
     print("The data is synthetic, so these measures say nothing about real people.\n\nNext:")
     for command in (
         ["report", "--db", db, "--labels", labels, "--out", folder / "report.html"],
@@ -188,7 +186,7 @@ def tune(
     force: Annotated[bool, Option("--force", help="Replace --out if it exists.")] = False,
     allow_code: AllowCode = False,
 ) -> None:
-    """Choose scorers and policies, by cross-validation or from a campaign, and write a line-up."""
+    """Choose scorers and policies, and write them as a line-up."""
     from erisk_client import api
     from erisk_client.files import check_output, save
     from erisk_client.report.tables import render

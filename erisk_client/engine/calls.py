@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from functools import cache, partial
 from queue import Empty, SimpleQueue
@@ -29,7 +29,7 @@ from erisk_client.model.arrays import Floats
 from erisk_client.model.inputs import Batch
 from erisk_client.model.part import hooks_of, inputs_of, pack
 from erisk_client.model.scorer import UNUSABLE, Subject, SubjectScorer
-from erisk_client.retry import Retries, current_retries, retry, retry_async
+from erisk_client.retry import Retries, current_retries, retry, retry_async, using_retries
 
 
 class Watcher:
@@ -115,10 +115,14 @@ class Calls:
         self._lock = Lock()
 
     @contextmanager
-    def telling_of_retries(self) -> Iterator[None]:
+    def running(self) -> Iterator[None]:
+        """While inside, `running_calls` gives these. Afterwards, the watcher hears of retries."""
+        token = _running.set(self)
         try:
-            yield
+            with using_retries(self.services.retries):
+                yield
         finally:
+            _running.reset(token)
             if self.retries:
                 self.services.watcher.retried(self.part, self.retries, self.seconds_lost)
 
@@ -129,7 +133,7 @@ class Calls:
             if stopping.wait(seconds):
                 raise Interrupted from None
 
-        with self._attempts(subject) as failed:
+        with self.attempts(subject) as failed:
             return retry(call, self.services.retries, before_pause=failed, sleep=sleep)
 
     async def retry_async(
@@ -140,11 +144,11 @@ class Calls:
             if stopping.is_set():
                 raise Interrupted
 
-        with self._attempts(subject) as failed:
+        with self.attempts(subject) as failed:
             await retry_async(call, self.services.retries, before_pause=failed, sleep=sleep)
 
     @contextmanager
-    def _attempts(self, subject: str) -> Iterator[Callable[[BaseException, float], None]]:
+    def attempts(self, subject: str = "") -> Iterator[Callable[[BaseException, float], None]]:
         """Times the attempts at one call. Gives the function to tell of each that fails."""
         began = latest_began = perf_counter()
 
@@ -197,6 +201,14 @@ class Calls:
                 raise Interrupted
             yield item
             self.services.watcher.progressed(self.part, done, total)
+
+
+_running: ContextVar[Calls | None] = ContextVar("calls", default=None)
+
+
+def running_calls() -> Calls | None:
+    """The calls of the part that is being stepped, for what that part calls in turn."""
+    return _running.get()
 
 
 def _length(spans: list[Span]) -> float:

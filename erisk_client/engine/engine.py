@@ -37,7 +37,13 @@ from erisk_client.engine.state import (
     Timing,
     keep,
 )
-from erisk_client.errors import ContractError, InputError, NeedsPersonError, PartError
+from erisk_client.errors import (
+    ContractError,
+    InputError,
+    NeedsPersonError,
+    PartError,
+    TryAgainError,
+)
 from erisk_client.model.arrays import Bools, Floats, Ints
 from erisk_client.model.history import Histories, one_each
 from erisk_client.model.inputs import Batch
@@ -48,7 +54,6 @@ from erisk_client.model.part import (
 )
 from erisk_client.model.policy import Standing, decide
 from erisk_client.model.scorer import Scorer, SubjectScorer
-from erisk_client.retry import using_retries
 
 LAST_SCORE = "last score"
 """What the engine adds to the state of a scorer that reads histories."""
@@ -167,7 +172,7 @@ class Engine:
         if any(self._graph.parts[name].reads_history for name in self._states):
             self._histories.add(self._rounds - 1, turn.writings)
         # BLAS splits its sums by thread, so its bits would depend on the cores at hand.
-        with self._blas.limit(limits=1), using_retries(self._services.retries):
+        with self._blas.limit(limits=1):
             if turn.writings:
                 self._score(turn, watch)
             watch.lap("store")
@@ -192,7 +197,7 @@ class Engine:
     def _check_ready(self, name: str) -> None:
         calls = Calls(name, self._services, self._stopping)
         try:
-            with blaming(self._graph, name), calls.telling_of_retries():
+            with blaming(self._graph, name), calls.running():
                 calls.retry(hooks_of(self._graph.parts[name]).check_ready, self._stopping)
         except PartError as error:
             # A setting that is missing is the user's mistake, and has no traceback worth keeping.
@@ -255,12 +260,14 @@ class Engine:
         calls = Calls(name, self._services, self._stopping)
 
         def attempt() -> Any:
-            if calls.retries:
+            try:
+                return self._call(name, turn, calls)
+            except TryAgainError:
                 state.roll_back()
-            return self._call(name, turn, calls)
+                raise
 
         state.begin(turn.ids, turn.rows)
-        with blaming(self._graph, name), calls.telling_of_retries():
+        with blaming(self._graph, name), calls.running():
             if isinstance(part, SubjectScorer):
                 turn.results[name] = attempt()  # Each subject is retried by itself.
             else:

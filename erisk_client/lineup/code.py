@@ -15,6 +15,7 @@ from threading import Lock
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from erisk_client.features.pretrained import scratch_folder
 from erisk_client.lineup.sources import (
     files_imported_by,
     module_digest,
@@ -28,7 +29,7 @@ _INSTALLING = Lock()
 
 
 class Source(NamedTuple):
-    """A team's file on disk, with the modules beside it that it imports."""
+    """A folder that holds only a team's file, and the modules beside it that it imports."""
 
     folder: Path
     file: str
@@ -91,11 +92,12 @@ class Code:
         if not place.endswith(".py"):
             raise ValueError('with python, the kind names a file, as in "predict.py:score"')
         try:
-            self._take_in(kind, runs_here=False)
+            files = self._take_in(kind, runs_here=False)
         except OSError as error:
             raise ValueError(f"loading {place}: {error.strerror}") from error
-        file = self.origins[Path(place).name].absolute()
-        return _spelt(kind), Source(file.parent, file.name)
+        folder = scratch_folder()
+        write_files(folder, files)
+        return _spelt(kind), Source(folder, Path(place).name)
 
     def digests_of(self, cls: type) -> Digests:
         """Empty for a class that is built in."""
@@ -208,6 +210,12 @@ def _digest_of(files: Mapping[str, bytes]) -> str:
 def _spelt(kind: str) -> str:
     place, _, name = kind.rpartition(":")
     return f"{Path(place).name}:{name}"
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name, source in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(source)
 
 
 def relative(path: Path, folder: Path) -> str:

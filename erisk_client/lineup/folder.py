@@ -16,7 +16,7 @@ from erisk_client.errors import InputError
 from erisk_client.features.cleaning import Cleaning
 from erisk_client.files import check_writable, replacing
 from erisk_client.lineup.changes import digest, file_digest
-from erisk_client.lineup.code import Code
+from erisk_client.lineup.code import Code, write_files
 from erisk_client.lineup.lineup import Lineup
 from erisk_client.lineup.parse import parse_parts
 from erisk_client.lineup.settings import Places
@@ -104,9 +104,7 @@ def write_folder(
             raise
         except Exception as error:
             raise InputError(f"{lineup.source}, {name}: {' '.join(str(error).split())}") from error
-    for name, source in lineup.code.files.items():
-        (folder / "code" / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / "code" / name).write_bytes(source)
+    write_files(folder / "code", lineup.code.files)
     content = {"lineup": lineup.document(), "notes": notes or {}, "files": _hashes(folder)}
     manifest = {
         "format": FORMAT,
