@@ -11,6 +11,7 @@ from sqlalchemy import Table
 from erisk_client.cache import Cache, reply_cache
 from erisk_client.campaign.rebuild_plan import RebuildPlan, plan_rebuild
 from erisk_client.campaign.restore import runs_of
+from erisk_client.campaign.settings import settings_in_force
 from erisk_client.campaign.tracebacks import keeping_traceback
 from erisk_client.data.writing import Writing
 from erisk_client.engine.calls import Services
@@ -21,7 +22,6 @@ from erisk_client.lineup.models import Models, as_models
 from erisk_client.lineup.proof import check_proof
 from erisk_client.model.arrays import Bools
 from erisk_client.model.part import hooks_of
-from erisk_client.retry import Retries, current_retries
 from erisk_client.store import schema
 from erisk_client.store.checksums import checksums_of
 from erisk_client.store.connect import open_reading
@@ -39,8 +39,8 @@ def rebuild(
     models: Models | str | Path,
     *,
     everything: bool = False,
-    allow_code: bool = False,
-    retries: Retries | None = None,
+    env_file: str | Path | None = None,
+    **settings: Any,
 ) -> int:
     """Give a stopped campaign other models, or repair it. What was sent, and the alerts, stay.
 
@@ -51,8 +51,7 @@ def rebuild(
         db: The campaign's database.
         models: `Models` or their folder.
         everything: Compute every model again, for every round.
-        allow_code: Run the Python that the model folder holds or names.
-        retries: How a failing model is waited for; by default as ERISK_PATIENCE and the like say.
+        env_file, settings: As for `run`, such as `allow_code=True` or `patience=600`.
 
     Returns:
         How many rounds the campaign has had.
@@ -60,7 +59,11 @@ def rebuild(
     Example:
         rebuild("campaign.db", train(None, "better", lineup="better.toml", reuse="models"))
     """
-    db, models = Path(db), as_models(models, allow_code)
+    with settings_in_force(settings, env_file) as environment:
+        return _rebuild(Path(db), as_models(models, environment.allow_code), everything)
+
+
+def _rebuild(db: Path, models: Models, everything: bool) -> int:
     with open_reading(db):  # Refuse a missing file, which opening it to write would create.
         pass
     checkpoints, replies = Cache(beside(db, ".rebuild")), reply_cache()
@@ -77,7 +80,7 @@ def rebuild(
             note(line)
         engine = Engine(
             models,
-            Services(checkpoints, replies, NotingRetries(), retries or current_retries()),
+            Services(checkpoints, replies, NotingRetries()),
             plan.stepped,
         )
         engine.restore(Saved(stored_round=reader.round_writings))

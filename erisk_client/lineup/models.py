@@ -80,10 +80,11 @@ class Models(Lineup):
         watched = [Path(word).expanduser() for own in manifest["watched"].values() for word in own]
         for owner, at_training in manifest["watched"].items():
             outside[owner] |= _watched_now(owner, at_training)
+        fingerprint = manifest["fingerprint"]
         if manifest["format"] < 3:
             fingerprint = fingerprint_of_format_2(manifest, lineup)
-        else:
-            fingerprint = digest([manifest["fingerprint"], outside])
+        elif any(outside.values()):
+            fingerprint = digest([fingerprint, outside])
         made_of = {}
         for owner, member in members.items():
             made_of[owner] = _stored_files(owner, member, manifest) | outside[owner]

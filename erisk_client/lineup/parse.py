@@ -175,7 +175,9 @@ class _Builder:
             self._add(group, name, fixed)
             return
         if not self._may_vary or group != "scorers":
-            raise SettingError("only scorers in erisk tune, and policies, can vary", "vary")
+            raise SettingError(
+                "only policies and scorers can vary, and scorers only in erisk tune", "vary"
+            )
         for number, chosen in enumerate(_combinations(given["vary"]), 1):
             variant = f"{name}-{number}"
             self._add(group, variant, _with_values(fixed, chosen))

@@ -163,7 +163,7 @@ def test_without_a_corpus_what_must_learn_is_named(tables, tmp_path):
 def test_a_damaged_record_is_refused(tables, tmp_path):
     old = train(CORPUS, tmp_path / "old", lineup=tables)
     record = bytearray((old.folder / "training.npz").read_bytes())
-    record[len(record) // 2] ^= 1
+    record[record.index(b'"corpus"') + 12] ^= 1
     (old.folder / "training.npz").write_bytes(record)
     with pytest.raises(InputError, match=r"training\.npz: is damaged"):
         train(None, tmp_path / "new", lineup=tables, reuse=old.folder)
