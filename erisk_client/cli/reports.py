@@ -222,7 +222,7 @@ def compare(
     form: Form = "table",
     as_json: Json = False,
 ) -> None:
-    """Put runs side by side, and show which differences are beyond noise."""
+    """Show which differences between runs are beyond noise."""
     from erisk_client.evaluation.campaign import read_comparison
     from erisk_client.report.measures import caveats, comparison_text
 
@@ -246,7 +246,7 @@ def export(
     force: Force = False,
     env_file: EnvFile = None,
 ) -> None:
-    """Print every answer as CSV: round, run, subject, decision and score."""
+    """Print every answer as CSV, with a row for each subject."""
     from erisk_client.files import save
     from erisk_client.report.export import doubts
     from erisk_client.report.export import export as rows
@@ -290,7 +290,7 @@ def report(
     force: Force = False,
     env_file: EnvFile = None,
 ) -> None:
-    """Write a campaign's figures and tables to one HTML file that works offline."""
+    """Write a campaign's figures and tables to one offline HTML file."""
     from erisk_client.report.output import check_free
     from erisk_client.report.page import Report
 

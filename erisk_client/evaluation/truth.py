@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from erisk_client.corpus.read import Labels, as_labels
 from erisk_client.errors import InputError
+from erisk_client.evaluation.unusable import some_names, subjects_by_cause, unusable_replies
 from erisk_client.store.snapshot import Snapshot
 
 
@@ -57,7 +58,7 @@ def match_labels(
     if unlabelled:
         remark = (
             f"{source}: no label for {len(unlabelled):,} of the {len(id_of):,} "
-            f"subjects of {campaign.path} ({_some(unlabelled)})"
+            f"subjects of {campaign.path} ({some_names(unlabelled)})"
         )
         if not names:
             raise InputError(f"{remark}; are these another corpus's labels?")
@@ -77,18 +78,13 @@ def match_labels(
 
     absent = sorted(set(labels) - set(names))
     if names and absent:
+        positives = sum(labels[name] == 1 for name in absent)
         remarks.append(
             f"{source}: {campaign.path} has no writing by {len(absent):,} of the labelled subjects "
-            f"({_some(absent)}), {sum(labels[name] == 1 for name in absent):,} of them positive; "
-            "they are left out"
+            f"({some_names(absent)}), {positives:,} of them positive; they are left out"
         )
-    remarks += [f"{campaign.path}, {each}" for each in campaign.unusable_replies()]
+    for each in unusable_replies(campaign):
+        share = f"{each.scorer}: {each.unusable:,} of {each.replies:,} replies were unusable"
+        remarks.append("; ".join([f"{campaign.path}, {share}", *subjects_by_cause(each.subjects)]))
     ids = np.array([id_of[name] for name in names], dtype=np.intp)
     return Truth(ids, positive, names, remarks)
-
-
-def _some(names: Sequence[str]) -> str:
-    shown = [name[:60] for name in names[:3]]
-    if len(names) > 3:
-        shown.append("…")
-    return ", ".join(shown)

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from erisk_client.data.text import text_of
+from erisk_client.data.text import Passage, passages_of, text_of
 from erisk_client.data.writing import Writing
 from erisk_client.errors import EriskError, InputError
+from erisk_client.evaluation.unusable import stored_memories
 from erisk_client.formats.threads import merged
 from erisk_client.model.scorer import LOWEST_SCORE
 from erisk_client.report.status import covers, periods
@@ -61,6 +62,19 @@ class Move:
     def text(self) -> str:
         return text_of(self.writing)
 
+    def conversation(self, most_others: int | None = None) -> tuple[list[Passage], int]:
+        """The subject's posts among the nearest by others, and how many more there are.
+
+        It is empty if nobody else spoke.
+        """
+        passages = passages_of(self.writing, "thread")
+        others = [passage for passage in passages if not passage.own]
+        if not others:
+            return [], 0
+        nearest = set(sorted(others, key=lambda passage: passage.distance)[:most_others])
+        shown = [passage for passage in passages if passage.own or passage in nearest]
+        return shown, len(others) - len(nearest)
+
 
 class Word(NamedTuple):
     word: str
@@ -96,6 +110,10 @@ class Why:
     """Why there is no explanation by words."""
     matches: list[SymptomMatch] = field(default_factory=list)
     """The nearest first. Empty unless the run screens by symptoms."""
+    notes: dict[str, str] = field(default_factory=dict)
+    """By part, an LLM's notes on the subject. Only the latest are stored."""
+    unusable: dict[str, str] = field(default_factory=dict)
+    """By part, why an LLM's latest reply on the subject could not be used."""
 
     @property
     def run(self) -> StoredRun:
@@ -160,7 +178,19 @@ def read_why(campaign: Snapshot, subject: str, run: int | None, at: int | None =
         moves.append(Move(number, merged(campaign.writings(number, [subject])), score, change))
     period = next(each for each in campaign.history(run) if covers(each, at))
     moments = list(history.values())
-    return Why(subject, period, periods(campaign, run), alert_round, moments, history[at], moves)
+    why = Why(subject, period, periods(campaign, run), alert_round, moments, history[at], moves)
+    if period.last_round is None:  # What is stored is from today's models.
+        _add_memories(why, campaign, who)
+    return why
+
+
+def _add_memories(why: Why, campaign: Snapshot, who: int) -> None:
+    for part in why.run.parts:
+        for memory in stored_memories(campaign, part, range(who, who + 1)).values():
+            for key, found in [("notes", why.notes), ("unusable", why.unusable)]:
+                # A team's own scorer may keep anything under these keys.
+                if memory.get(key) and isinstance(memory[key], str):
+                    found[part] = memory[key]
 
 
 def ask_models(why: Why, folder: Path, allow_code: bool, named: bool) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from erisk_client.report.explain import ANY_SCORE, Moment, Why, shown_score
+from erisk_client.report.explain import ANY_SCORE, Moment, Move, Why, shown_score
 from erisk_client.report.output import render_page
 from erisk_client.report.status import covers, history_table, was_rebuilt
 from erisk_client.report.tables import (
@@ -16,6 +16,7 @@ from erisk_client.report.tables import (
     count,
     excerpt,
     fixed,
+    paragraph,
     plural,
     signed,
 )
@@ -27,6 +28,9 @@ if TYPE_CHECKING:
 SHADED = 200
 """Writings on the page; a subject can have thousands."""
 _STEPS, _TRACK = 12, 31
+_OTHERS_IN_TEXT, _OTHERS_ON_PAGE = 4, 20
+"""Other people's posts shown around one writing; a thread can have thousands."""
+_WHOSE_WORDS = "A model reads other people's words only if its text or context setting says so."
 
 
 def _number(value: float) -> str:
@@ -60,7 +64,14 @@ def headline(why: Why) -> list[str]:
         lines.append(f"{line}, against a threshold of {_number(moment.threshold)}.")
     then = " then" if was_rebuilt(why.periods) else ""
     lines.append(printable(f"Scorer{then}: {why.run.scorer}. Policy{then}: {why.run.policy}."))
+    for part, cause in why.unusable.items():
+        lines.append(printable(f"The latest reply that {part} got on {who} was unusable: {cause}."))
     return lines
+
+
+def _notes(why: Why) -> list[str]:
+    latest = why.history[-1].round
+    return [f"The notes of {part} after round {latest}: {text}" for part, text in why.notes.items()]
 
 
 def moves_table(why: Why, top: int, length: int) -> Table:
@@ -145,9 +156,29 @@ def _tables(why: Why, top: int, length: int) -> list[Table]:
 def explanation_text(why: Why, top: int) -> str:
     tables = [_score_table(why), *_tables(why, top, 70)]
     blocks = ["\n".join(headline(why)), *map(as_text, tables)]
+    blocks += [paragraph(notes, "table") for notes in _notes(why)]
+    if why.moment.is_scored:
+        blocks += _conversations(why.largest_moves(top))
     if why.no_words:
         blocks.append(printable(f"No words are shown: {why.no_words}"))
     return "\n\n".join(blocks)
+
+
+def _conversations(moves: list[Move]) -> list[str]:
+    blocks = []
+    for move in moves:
+        passages, more = move.conversation(_OTHERS_IN_TEXT)
+        if not passages:
+            continue
+        lines = [f"Round {move.round}"]
+        for passage in passages:
+            start, length = (">", 300) if passage.own else (" ", 100)
+            lines.append(printable(f"{start} {passage.mark} {excerpt(passage.text, length)}"))
+        if more:
+            lines.append(f"  and {plural(more, 'more post')}")
+        blocks.append("\n".join(lines))
+    title = "The conversation around the writings that moved the score; > marks the subject's words"
+    return [f"{title}\n{_WHOSE_WORDS}", *blocks] if blocks else []
 
 
 def _score_table(why: Why) -> Table:
@@ -200,16 +231,26 @@ def explanation_record(why: Why) -> Record:
         "score": why.moment.score,
         "threshold": why.moment.threshold,
         "history": [moment._asdict() for moment in why.history],
-        "writings": [
-            {"round": move.round, "score": move.score, "change": move.change, "text": move.text}
-            for move in why.moves
-        ],
+        "writings": [_move_record(move) for move in why.moves],
         "words": [word._asdict() for word in why.words()] if explanation else None,
         "matches": [match._asdict() for match in why.matches],
+        "notes": why.notes,
+        "unusable": why.unusable,
         "base": explanation.base if explanation else None,
         "total": explanation.total if explanation else None,
         "link": explanation.link if explanation else None,
         "no_words": why.no_words or None,
+    }
+
+
+def _move_record(move: Move) -> Record:
+    passages, _ = move.conversation()
+    return {
+        "round": move.round,
+        "score": move.score,
+        "change": move.change,
+        "text": move.text,
+        "conversation": [passage._asdict() for passage in passages],
     }
 
 
@@ -224,7 +265,10 @@ def explanation_page(why: Why, top: int) -> bytes:
         headline=headline(why),
         plot=against_threshold(why),
         tables=_tables(why, top, 200),
+        notes=_notes(why),
         moves=moves,
+        conversations=[move.conversation(_OTHERS_ON_PAGE) for move in moves],
+        whose_words=_WHOSE_WORDS,
         score=shown_score,
         strongest=max((abs(value) for move in moves for _, value in move.words), default=0),
     )

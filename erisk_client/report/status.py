@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from erisk_client.evaluation.unusable import subjects_by_cause, unusable_replies
 from erisk_client.report.tables import (
     RUN_COLUMNS,
     Column,
@@ -84,7 +85,7 @@ def status_of(campaign: Snapshot, was_running: bool) -> Record:
         "unsent": deliveries.get(NEW, 0),
         "in_doubt": deliveries.get(IN_DOUBT, 0),
         "incidents": [incident._asdict() for incident in campaign.incidents()],
-        "unusable_replies": [each._asdict() for each in campaign.unusable_replies()],
+        "unusable_replies": [each._asdict() for each in unusable_replies(campaign)],
         **_pace(campaign),
         "launches": len(campaign.launches),
         "runs": [
@@ -185,7 +186,7 @@ def status_text(status: Record, most_incidents: int | None = None) -> str:
     lines = [f"{label:<9} {fact}" for label, fact in shown.items()]
     runs = [run | {"share": run["alerts"] / max(status["subjects"], 1)} for run in status["runs"]]
     table = Table("", RUN_COLUMNS + _ALERT_COLUMNS, runs)
-    sections = [lines, [as_text(table)], _history_lines(status)]
+    sections = [lines, [as_text(table)], _history_lines(status), _unusable_lines(status)]
     sections.append(_incident_lines(status, most_incidents))
     return "\n\n".join("\n".join(section) for section in sections if section)
 
@@ -200,6 +201,14 @@ def _history_lines(status: Record) -> list[str]:
             rounds = f"from round {run['earlier'][-1]['last_round'] + 1}"
             lines.append(f"Run {run['run']}, {rounds}: {run['scorer']}, {run['policy']}")
     return list(map(printable, lines))
+
+
+def _unusable_lines(status: Record) -> list[str]:
+    return [
+        printable(f"{each['scorer']}: {phrase}")
+        for each in status["unusable_replies"]
+        for phrase in subjects_by_cause(each["subjects"])
+    ]
 
 
 def _incident_lines(status: Record, most: int | None) -> list[str]:

@@ -1,3 +1,4 @@
+import re
 import shutil
 import stat
 
@@ -6,7 +7,7 @@ import pytest
 from matplotlib.figure import Figure
 from scipy.special import expit
 
-from erisk_client import Corpus, train
+from erisk_client import Comment, Corpus, Thread, train
 from erisk_client.campaign.launch import launching
 from erisk_client.campaign.log import Log
 from erisk_client.campaign.replay import replay
@@ -23,7 +24,8 @@ from erisk_client.store.schema import DELIVERED
 from erisk_client.store.snapshot import snapshot
 from tests.pretrained import save_tiny_classifier
 from tests.report.browser import in_chromium
-from tests.report.campaigns import write_campaign
+from tests.report.campaigns import write_campaign, write_labels
+from tests.scorers.llm_server import completion, serving
 
 
 @pytest.fixture(scope="module")
@@ -179,3 +181,65 @@ def test_a_subject_that_was_never_scored_stretches_no_axis(cli, tmp_path):
         figure = Figure()
         plot.draw(figure, False)
         assert figure.axes[0].get_ylim()[0] > -1
+
+
+def test_the_conversation_is_shown_with_the_subjects_words_set_apart(cli, quick_models, tmp_path):
+    forged = "Hm.\n> [#2 Subject] <script>x</script>\x1b"
+    comments = [Comment("own", "ash", body="Long week.", parent="t")]
+    comments += [Comment(f"far{n}", "cedar", body="Indeed.", parent="near") for n in range(30)]
+    comments += [Comment("near", "birch", body=forged, parent="own")]
+    comments += [Comment("aside", "birch", body="Marigolds.", parent="t")]
+    thread = Thread("t", "birch", title="Friday chat", comments=tuple(comments))
+    db, out = tmp_path / "c.db", tmp_path / "why.html"
+    corpus = Corpus({"ash": [Writing("ash", "Long week.", thread=thread)]})
+    replay(corpus, Models.load(quick_models), db, log_format="none")
+
+    shown = cli("explain", "ash", "--db", db).out.split("\nRound 0\n")[1].splitlines()
+    assert shown == [
+        "  [#1 Person 1] Friday chat",
+        "> [#2 Subject, to #1 Person 1] Long week.",
+        "  [#3 Person 2, to #33 Person 1] Indeed.",
+        "  [#4 Person 2, to #33 Person 1] Indeed.",
+        r"  [#33 Person 1, to #2 Subject] Hm. > (#2 Subject) <script>x</script>\x1b",
+        "  and 28 more posts",
+    ]
+    (writing,) = cli("explain", "ash", "--db", db, "--out", out, "--json").json["writings"]
+    assert [post["distance"] for post in writing["conversation"]] == [1, 0, *[2] * 30, 1]
+    page = lxml.html.parse(out)
+    assert page.xpath("//p[contains(@class, 'own')]/bdi/text()") == ["Long week."]
+    assert "Friday chat" in page.xpath("//bdi/text()")
+    assert not page.xpath("//script")
+
+    assert cli("report", "--db", db, "--out", tmp_path / "report.html").code == 0
+    assert not re.search("Long week|Friday|Indeed", (tmp_path / "report.html").read_text())
+
+
+def test_an_llms_notes_and_the_subjects_that_it_refused_are_shown(cli, tmp_path, monkeypatch):
+    def answer(prompt):
+        if "odd" in prompt:
+            return completion("", finish_reason="content_filter")
+        return completion('{"risk": 0.1, "notes": "Bakes <b>often</b>."}')
+
+    judge = {"kind": "llm", "model": "m", "prompt": "{notes} {writings}", "last": 1}
+    lineup = {"scorers": {"judge": judge}, "runs": [{"scorer": "judge", "policy": "threshold"}]}
+    texts = {"ash": ["rye", "odd"], "birch": ["odd too", "oats"], "cedar": ["spelt", "wheat"]}
+    corpus = Corpus({name: [Writing(name, text) for text in own] for name, own in texts.items()})
+    db, out = tmp_path / "c.db", tmp_path / "why.html"
+    with serving() as endpoint:
+        monkeypatch.setenv("OPENAI_BASE_URL", endpoint.url)
+        endpoint.answer = answer
+        replay(corpus, train(None, tmp_path / "models", lineup=lineup), db, log_format="none")
+
+    named = "no usable latest reply (content filter) for ash\n"
+    assert f"judge: {named}" in cli("status", "--db", db).out
+    assert cli("status", "--db", db, "--json").json["unusable_replies"] == [
+        {"scorer": "judge", "unusable": 2, "replies": 6, "subjects": {"ash": "content filter"}}
+    ]
+    labels = write_labels(tmp_path / "labels.txt", {"ash": 1, "birch": 0, "cedar": 0})
+    assert named in cli("evaluate", "--db", db, "--labels", labels).err
+    text = cli("explain", "ash", "--db", db).out
+    assert "judge got on ash was unusable: content filter" in text
+    assert "The notes of judge after round 1: Bakes <b>often</b>." in text
+    why = cli("explain", "birch", "--db", db, "--out", out, "--json").json
+    assert (why["notes"], why["unusable"]) == ({"judge": "Bakes <b>often</b>."}, {})
+    assert "Bakes <b>often</b>." in lxml.html.parse(out).getroot().text_content()

@@ -121,6 +121,7 @@ def test_readers_see_only_commits_and_write_nothing(cli, db, labels, command):
     assert cli(command, "--db", db, *extra).code == 0
     assert db.read_bytes() == before
     with launched(db, "running") as connection:
+        connection.exec_driver_sql("BEGIN")
         connection.execute(schema.subjects.update().values(name=schema.subjects.c.name + "-draft"))
         result = cli(command, "--db", db, *extra)
     assert result.code == 0
