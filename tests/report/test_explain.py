@@ -58,7 +58,8 @@ def test_words_add_up_to_the_score_that_was_sent(cli, replayed, run, link):
     assert link(total) == pytest.approx(score, abs=1e-6)
     assert link(why["base"]) + sum(w["change"] for w in why["writings"]) == pytest.approx(score)
 
-    table = cli(*command, "--top", 2).out.split("The words that")[1].splitlines()[3:-1]
+    words = cli(*command, "--top", 2).out.split("The words that")[1].split("\n\n")[0]
+    table = words.splitlines()[3:-1]
     *parts, shown = (float(line.split()[-1]) for line in table if not line.startswith("--"))
     assert sum(parts) == pytest.approx(shown, abs=1e-3)
     assert shown == pytest.approx(total, abs=1e-4)
