@@ -11,19 +11,18 @@ from typing import NamedTuple
 
 from erisk_client.cache import Cache, reply_cache
 from erisk_client.campaign.log import Log
-from erisk_client.campaign.progress import RoundProgress
 from erisk_client.campaign.restore import restore, runs_of
-from erisk_client.campaign.timing_log import TimingLog
-from erisk_client.campaign.tracebacks import keeping_traceback
+from erisk_client.campaign.timing_log import RoundProgress, TimingLog
 from erisk_client.data.writing import Writing
 from erisk_client.engine.calls import Services
 from erisk_client.engine.engine import Engine
 from erisk_client.engine.state import Step, Timing
-from erisk_client.errors import EriskError, InputError
+from erisk_client.errors import EriskError, InputError, PartError
+from erisk_client.files import save
 from erisk_client.lineup.models import Models
 from erisk_client.retry import current_retries
 from erisk_client.store import schema
-from erisk_client.store.disk import beside
+from erisk_client.store.disk import DamagedError, beside
 from erisk_client.store.identity import Identity
 from erisk_client.store.read import Reader
 from erisk_client.store.write import Writer, open_writing
@@ -216,6 +215,23 @@ def launching(
             runs = f"{len(models.runs)} run{'s' * (len(models.runs) != 1)}"
             log.event("launch", f"{doing}: {runs}, {identity.source}, {db}")
             yield launch
+
+
+@contextmanager
+def keeping_traceback(db: Path) -> Iterator[None]:
+    """A model's traceback can quote a post, so it goes to a file for the owner, not to the log."""
+    try:
+        yield
+    except PartError as error:
+        if isinstance(error.__cause__, DamagedError):  # The model only asked for a history.
+            raise error.__cause__ from None
+        path = beside(db, ".error")
+        try:
+            save(path, [error.details.encode(errors="backslashreplace")])
+        except InputError:
+            raise error from error.__cause__
+        message = f"{error}. The whole traceback, which may quote posts, is in {path}"
+        raise PartError(message, error.details) from error.__cause__
 
 
 def check_max_rounds(max_rounds: int | None) -> None:

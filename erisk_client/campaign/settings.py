@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from dotenv.parser import Binding, parse_stream
-from pydantic import Field, SecretStr, ValidationError, field_validator
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
+from pydantic import BaseModel, Field, SecretStr, ValidationError, field_validator
 
 from erisk_client.campaign.log import LogFormat
 from erisk_client.errors import InputError
@@ -31,10 +30,8 @@ _RAW_VALUES = "ERISK_RAW_VALUES"
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
-class Environment(BaseSettings):
+class Environment(BaseModel):
     """Each field is the variable ERISK_ and its name. No message quotes a value."""
-
-    model_config = SettingsConfigDict(env_prefix="ERISK_", extra="ignore")
 
     token: SecretStr | None = None
     server: str | None = None
@@ -52,10 +49,6 @@ class Environment(BaseSettings):
     max_time: Seconds | None = None
     notify: SecretStr | None = None
     log_format: LogFormat = LogFormat.AUTO
-
-    @classmethod
-    def settings_customise_sources(cls, *classes: Any, **sources: Any) -> tuple[Any, ...]:
-        return (sources["init_settings"],)  # `read_environment` has put the sources in order.
 
     @field_validator("protocol", "log_format", mode="before")
     @classmethod
@@ -133,8 +126,9 @@ def read_environment(options: Mapping[str, Any], env_file: Path | None = None) -
     in_file = _given(_read_env_file(env_file)) if env_file else {}
     names = {variable(name): name for name in Environment.model_fields}
     from_file = {names[key]: text for key, text in in_file.items() if key in names}
-    from_variables = _given(EnvSettingsSource(Environment)())
-    from_options = {name: value for name, value in options.items() if value is not None}
+    variables = {key.upper(): text for key, text in _given(os.environ).items()}
+    from_variables = {name: variables[key] for key, name in names.items() if key in variables}
+    from_options = {name: options[name] for name in names.values() if options.get(name) is not None}
     for name, text in from_variables.items():
         if _ANOTHER_SETTING.search(text):
             raise InputError(f"{variable(name)} holds another setting; is a line break missing?")

@@ -1,27 +1,33 @@
-"""A launch's record of itself: where its time went, and how it stands.
+"""A launch's record of itself: where its time went, how it stands, and how far a round has got.
 
 Time is kept by laps. Each charges all time since the last to one stage, so slices cannot overlap
 and always add up. Rows wait in memory for the next commit that the campaign needs anyway.
 """
 
 import asyncio
+import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from typing import Any, NamedTuple
 
+import msgspec
 from sqlalchemy import Table
 
 from erisk_client.campaign.log import Log
+from erisk_client.engine.calls import Watcher
 from erisk_client.engine.state import Timing
 from erisk_client.errors import EriskError
 from erisk_client.lab.client import RequestError
 from erisk_client.store import schema
+from erisk_client.store.schema import LaunchDetails
 from erisk_client.store.write import Writer
+from erisk_client.versions import hardware, peak_memory, versions
 
 HEARTBEAT_SECONDS = 5.0
+TELL_SECONDS = 1.0
 
 
 class _Slice(NamedTuple):
@@ -168,19 +174,8 @@ class TimingLog:
         if self._open_slice is not None:
             self._writer.drop_open_slice(self._open_slice)
         put(schema.timings, [(launch, *key, seconds) for key, seconds in self._slices.items()])
-        attempts = [
-            (
-                launch,
-                each.round,
-                each.run,
-                each.started + shift,
-                each.seconds,
-                each.outcome,
-                each.pause,
-            )
-            for each in self._attempts
-        ]
-        put(schema.attempts, attempts)
+        attempts = [replace(each, started=each.started + shift) for each in self._attempts]
+        put(schema.attempts, [(launch, *astuple(each)) for each in attempts])
         for table, rows in self._rows.items():
             put(table, rows)
         state, reason, due = self._condition
@@ -193,3 +188,103 @@ class TimingLog:
         self._slices.clear()
         self._attempts.clear()
         self._rows.clear()
+
+
+class Lost(NamedTuple):
+    retries: int
+    seconds: float
+
+
+class _Retry(NamedTuple):
+    reason: str
+    pause: float
+    due: float
+
+    def __str__(self) -> str:
+        return f"{self.reason}; trying again in {self.pause:.3g} s"
+
+
+class RoundProgress(Watcher):
+    """The engine's threads only leave word here. A thread of its own stores and logs that."""
+
+    def __init__(self, writer: Writer, log: Log, launch: int, now: Callable[[], float]) -> None:
+        self._writer = writer
+        self._log = log
+        self._launch = launch
+        self._now = now
+        self._round = 0
+        self._line = ""
+        self._retry: _Retry | None = None
+        self.lost: dict[str, Lost] = {}
+        """For each part that was retried in the latest round."""
+        self.latest = now()
+        """When a subject or a round was last finished, or else when the launch started."""
+
+    def progressed(self, part: str, done: int, total: int) -> None:
+        line = f"round {self._round}, {part}, {done} of {total}"
+        if done and line != self._line:
+            self.latest = self._now()
+            retry = self._retry
+            if retry and retry.due <= self.latest:  # Or else others go on while one call waits.
+                self._retry = None
+        self._line = line
+
+    def retrying(self, part: str, reason: str, seconds: float) -> None:
+        before = self._retry
+        self._retry = retry = _Retry(f"{part}: {reason}", seconds, self._now() + seconds)
+        if str(retry) != str(before):  # Many calls tend to fail together.
+            self._log.event("retry", str(retry), round=self._round, pause=seconds)
+        if not self._line:  # A part is getting ready, and no thread tells of it.
+            self._store_now()
+
+    def retried(self, part: str, retries: int, seconds: float) -> None:
+        self.lost[part] = Lost(retries, seconds)
+        self._retry = None
+        if not self._line:
+            self._store_now()
+
+    @contextmanager
+    def of_round(self, number: int) -> Iterator[None]:
+        """While inside, the round's progress is stored and shown."""
+        self._round, self._line = number, f"round {number}"
+        self.lost = {}
+        over = threading.Event()
+        telling = threading.Thread(target=self._tell, args=[over], daemon=True)
+        telling.start()
+        try:
+            yield
+            self.latest = self._now()
+        finally:
+            over.set()
+            telling.join()
+            self._line, self._retry = "", None
+
+    def store(self) -> None:
+        """Inside a transaction."""
+        retry = self._retry
+        details = LaunchDetails(
+            hardware(),
+            versions(),
+            peak_memory(),
+            progress=self._line,
+            progressed=self.latest,
+            retry=retry.reason if retry else "",
+            retry_due=retry.due if retry else None,
+        )
+        row = (self._launch, msgspec.json.encode(details).decode())
+        self._writer.put(schema.launch_details, [row])
+
+    def _store_now(self) -> None:
+        # The round's own commit reports a full disk.
+        with suppress(EriskError), self._writer.transaction():
+            self.store()
+
+    def _tell(self, over: threading.Event) -> None:
+        told = None
+        while not over.wait(TELL_SECONDS):
+            line, retry = self._line, self._retry
+            if (line, retry) == told:
+                continue
+            told = line, retry
+            self._log.progress(f"{line} ({retry})" if retry else line)
+            self._store_now()

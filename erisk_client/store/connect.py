@@ -14,12 +14,12 @@ from sqlalchemy import Connection, StaticPool, create_engine, event
 from erisk_client.errors import InputError
 from erisk_client.retry import Retries, retry
 from erisk_client.store import schema
-from erisk_client.store.checksums import check_outline
 from erisk_client.store.disk import (
     BusyError,
     DamagedError,
     beside,
     check_log_fits,
+    damaged_file,
     has_locks,
     has_log,
     is_in_log_mode,
@@ -141,6 +141,26 @@ def warn_if_log_is_missing(driver: sqlite3.Connection, path: Path) -> bool:
         " program has opened it since, that took the -wal file in, and nothing is lost"
     )
     return True
+
+
+def check_outline(driver: sqlite3.Connection, path: Path) -> None:
+    """Refuse damage that no row's checksum would show: to a column's name, or to a table's end."""
+    present = set()
+    for name, table in schema.metadata.tables.items():
+        columns = [column[1] for column in driver.execute(f"PRAGMA main.table_info({name})")]
+        if columns and columns != table.c.keys():
+            raise damaged_file(path)
+        if columns:
+            present.add(table)
+    if schema.checksums not in present:
+        return
+    for table in (schema.subjects, schema.rounds):
+        query = (
+            f"SELECT coalesce((SELECT max({table.c[0].name}) FROM main.{table.name}), -1)"
+            " < (SELECT max(number) FROM main.checksums WHERE source = ?)"
+        )
+        if driver.execute(query, [table.name]).fetchone()[0]:
+            raise damaged_file(path)
 
 
 def _retry_reading(path: Path, attempt: Callable[[], T]) -> T:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from erisk_client.data.corpus import Corpus, PackedHistory, has_threads
 from erisk_client.errors import InputError
 from erisk_client.store import schema
-from erisk_client.store.checksums import CHECKED, checksum_rows
+from erisk_client.store.schema import CHECKED, checksum_rows
 
 APPLICATION_ID = int.from_bytes(b"eRsk")
 """Marks a SQLite file as a campaign. `user_version` holds its format."""

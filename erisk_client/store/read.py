@@ -19,11 +19,10 @@ from erisk_client.data.writing import Writing
 from erisk_client.engine.state import Answer, Field
 from erisk_client.formats.threads import merged
 from erisk_client.store import schema
-from erisk_client.store.checksums import Key, checksums_of, describe
 from erisk_client.store.connect import connect, driver_of, open_reading, read_consistently
 from erisk_client.store.disk import DamagedError, damaged_file, has_log, translated
 from erisk_client.store.migrations import APPLICATION_ID
-from erisk_client.store.schema import LaunchDetails
+from erisk_client.store.schema import Key, LaunchDetails, checksums_of, describe
 
 T = TypeVar("T")
 Row = tuple[Any, ...]

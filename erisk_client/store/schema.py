@@ -1,10 +1,14 @@
-"""What a campaign's file holds: its tables, and their columns' formats. Times are Unix seconds."""
+"""What a campaign's file holds: its tables, their columns' formats, and their rows' checksums.
 
-from collections.abc import Sequence
-from typing import Any
+Times are Unix seconds.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+import xxhash
 import zstandard
 from msgspec import Struct
 from numpy.typing import NDArray
@@ -12,6 +16,7 @@ from sqlalchemy import JSON, Column, Float, Integer, LargeBinary, MetaData, Tabl
 
 from erisk_client.data.writing import Writing
 from erisk_client.engine.state import Answer
+from erisk_client.versions import Hardware
 
 metadata = MetaData()
 
@@ -37,7 +42,7 @@ former_models = Table(
     Column("runs", JSON, nullable=False),
 )
 
-# What the file says of itself: see marks.py.
+# What the file says of itself: IN_USE or COPY, below.
 marks = Table("marks", metadata, Column("name", Text, primary_key=True))
 
 # One row: how to read `state`, and what made it. A campaign of format 1 has none until it resumes.
@@ -207,13 +212,13 @@ attempts = Table(
     Column("pause", Float, nullable=False),  # seconds waited after it
 )
 
-
+# Marks.
 IN_USE = "in use"
 """A client has opened it and not closed it. Its write-ahead log must then be beside it."""
 COPY = "copy"
 """It is a backup, or lost its log, so the lab may have been sent more than it knows of."""
 
-
+# How an answer stands on its way to the lab.
 NEW = "new"
 """Stored, and never sent."""
 IN_DOUBT = "in doubt"
@@ -223,16 +228,6 @@ STALE = "stale"
 """The lab holds an older answer in its place."""
 MISSED = "missed"
 """Its round went by without this database."""
-
-
-class Hardware(Struct, frozen=True):
-    processor: str
-    cores: int
-    """Those that the launch was allowed to use."""
-    memory: int
-    """The machine's, in bytes."""
-    gpu: str
-    """Empty unless a model used one through PyTorch."""
 
 
 class LaunchDetails(Struct, frozen=True):
@@ -250,6 +245,7 @@ class LaunchDetails(Struct, frozen=True):
     retry_due: float | None = None
 
 
+# A round is stored as whole arrays: a row for each score would be slow.
 ACTIVE_IDS = np.dtype("<i4")
 DECISIONS = np.dtype("?")
 THRESHOLDS = np.dtype("<f4")
@@ -287,3 +283,59 @@ def unpack_answer(decisions: bytes, thresholds: bytes, scores: bytes) -> Answer:
         scores=unpack_array(scores, SCORES),
         thresholds=unpack_array(thresholds, THRESHOLDS),
     )
+
+
+class Checked(NamedTuple):
+    """A table whose rows have checksums. Its first column is a round's or a subject's number."""
+
+    columns: slice
+    """Those that the checksum covers."""
+    has_part: bool
+    """Whether the second column is part of the key."""
+    row: str
+    """What one row is, for people."""
+
+
+# SQLite itself checks no content, so each row that an answer depends on has a checksum.
+CHECKED = {
+    subjects: Checked(slice(1, 2), False, "the name of subject number {number}"),
+    rounds: Checked(slice(3, 4), False, "the list of who wrote in round {number}"),
+    writings: Checked(slice(1, 2), False, "the writings of round {number}"),
+    state: Checked(slice(1, 2), False, "the state of subject number {number}"),
+    counts: Checked(slice(2, 3), True, "the term counts of {part!r} in round {number}"),
+    memories: Checked(slice(2, 3), True, "what {part!r} kept of subject number {number}"),
+    scores: Checked(slice(2, 3), True, "the scores of {part!r} in round {number}"),
+    answers: Checked(slice(2, 5), True, "the answer of run {part} in round {number}"),
+}
+
+_BINARY = (bytes, memoryview)
+
+Key = tuple[int, str]
+"""A row's round or subject, and its part or run as text, or "" if it has none."""
+
+
+def checksums_of(table: Table, rows: Iterable[Sequence[Any]]) -> dict[Key, int]:
+    columns, has_part, _ = CHECKED[table]
+    checksums = {}
+    for row in rows:
+        digest = xxhash.xxh3_64()
+        for value in row[columns]:
+            if isinstance(value, _BINARY):
+                digest.update(value)
+            else:  # Damage can change a value's type and nothing else.
+                digest.update(f"{type(value).__name__} {value}".encode())
+        # One bit goes, as SQLite's integers are signed.
+        checksums[row[0], str(row[1]) if has_part else ""] = digest.intdigest() >> 1
+    return checksums
+
+
+def checksum_rows(table: Table, rows: Iterable[Sequence[Any]]) -> list[tuple[str, int, str, int]]:
+    """For the table `checksums`."""
+    name = str(table.name)  # The driver is slow to bind SQLAlchemy's own type of string.
+    return [(name, *key, value) for key, value in checksums_of(table, rows).items()]
+
+
+def describe(table: Table, keys: Collection[Key]) -> str:
+    number, part = min(keys)
+    first = CHECKED[table].row.format(number=number, part=part)
+    return first if len(keys) == 1 else f"{first}, and {len(keys) - 1:,} more"

@@ -12,7 +12,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from sqlalchemy import Connection, Table, delete, func, insert, select, update
 
 from erisk_client.data.writing import Writing
@@ -23,8 +22,13 @@ from erisk_client.retry import Retries, retry
 from erisk_client.signals import asked_to_stop
 from erisk_client.store import schema
 from erisk_client.store.backup import copy_to
-from erisk_client.store.checksums import CHECKED, check_outline, checksum_rows
-from erisk_client.store.connect import check_sqlite, connect, warn_if_log_is_missing, wrapped
+from erisk_client.store.connect import (
+    check_outline,
+    check_sqlite,
+    connect,
+    warn_if_log_is_missing,
+    wrapped,
+)
 from erisk_client.store.disk import (
     BusyError,
     DamagedError,
@@ -38,7 +42,7 @@ from erisk_client.store.identity import Identity
 from erisk_client.store.lock import LAPSE_SECONDS, Claim, claiming, may_look_stale
 from erisk_client.store.migrations import add_mark, format_of, migrate
 from erisk_client.store.read import Reader
-from erisk_client.store.schema import LaunchDetails
+from erisk_client.store.schema import CHECKED, checksum_rows
 from erisk_client.terminal import note
 
 # A change rewrites whole pages. Large ones commit a full round a third faster. With small ones, a
@@ -289,9 +293,6 @@ class Writer:
 
     def put_state_format(self, layout: list[Field], parts: Mapping[str, str]) -> None:
         self.put(schema.state_format, [(1, json.dumps(layout), json.dumps(dict(parts)))])
-
-    def put_details(self, launch: int, details: LaunchDetails) -> None:
-        self.put(schema.launch_details, [(launch, msgspec.json.encode(details).decode())])
 
     def unmark(self, mark: str) -> None:
         self.connection.execute(delete(schema.marks).where(schema.marks.c.name == mark))
