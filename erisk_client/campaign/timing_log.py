@@ -249,14 +249,14 @@ class RoundProgress(Watcher):
         self._round, self._line = number, f"round {number}"
         self.lost = {}
         over = threading.Event()
-        telling = threading.Thread(target=self._tell, args=[over], daemon=True)
-        telling.start()
+        helper = threading.Thread(target=self._in_background, args=[over], daemon=True)
+        helper.start()
         try:
             yield
             self.latest = self._now()
         finally:
             over.set()
-            telling.join()
+            helper.join()
             self._line, self._retry = "", None
 
     def store(self) -> None:
@@ -279,7 +279,8 @@ class RoundProgress(Watcher):
         with suppress(EriskError), self._writer.transaction():
             self.store()
 
-    def _tell(self, over: threading.Event) -> None:
+    def _in_background(self, over: threading.Event) -> None:
+        self._writer.extend_log()
         told = None
         while not over.wait(TELL_SECONDS):
             line, retry = self._line, self._retry

@@ -46,13 +46,14 @@ class Holder(msgspec.Struct, frozen=True):
 class Claim:
     def __init__(self, db: Path, lock: int | None) -> None:
         self._db = db
+        self._file = beside(db, ".claim")
         self._token = secrets.token_hex(16)
         self._lock = lock
         self._done = threading.Event()
 
     def check(self) -> None:
         """Refuse to go on if this process stood still for so long that another took over."""
-        holder = _holder(self._db)
+        holder = _read_holder(self._file)
         if holder and holder.token != self._token:
             raise TryAgainError(
                 f"{self._db}: a client on {holder.host} has taken this campaign over,"
@@ -86,7 +87,7 @@ class Claim:
         )
         # In place and at one size: it is never seen empty, and works on a full disk. Closing
         # the file is what makes NFS show it to other machines.
-        handle = os.open(beside(self._db, ".claim"), os.O_WRONLY | os.O_CREAT, OWNER_ONLY)
+        handle = os.open(self._file, os.O_WRONLY | os.O_CREAT, OWNER_ONLY)
         with os.fdopen(handle, "wb") as file:
             file.write(msgspec.json.encode(holder).ljust(_CLAIM_BYTES))
 
@@ -171,8 +172,12 @@ def _refusal(db: Path, holder: Holder | None) -> TryAgainError:
 
 
 def _holder(db: Path) -> Holder | None:
+    return _read_holder(beside(db, ".claim"))
+
+
+def _read_holder(file: Path) -> Holder | None:
     try:
-        return msgspec.json.decode(beside(db, ".claim").read_bytes(), type=Holder)
+        return msgspec.json.decode(file.read_bytes(), type=Holder)
     except (OSError, ValueError):
         return None
 

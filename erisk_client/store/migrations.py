@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from erisk_client.data.corpus import Corpus, PackedHistory, has_threads
 from erisk_client.errors import InputError
 from erisk_client.store import schema
-from erisk_client.store.schema import CHECKED, checksum_rows
 
 APPLICATION_ID = int.from_bytes(b"eRsk")
 """Marks a SQLite file as a campaign. `user_version` holds its format."""
@@ -79,8 +78,9 @@ def migrate(driver: sqlite3.Connection, found: int) -> None:
     if found == len(MIGRATIONS):
         return
     driver.executescript(f"BEGIN EXCLUSIVE; {';'.join(MIGRATIONS[found:])}")
-    if found == 1:
-        _add_checksums(driver)
+    if found == 1:  # It had no checksums. Its rows are taken as they are.
+        for table in schema.CHECKED:
+            schema.add_checksums(driver, table, driver.execute(f"SELECT * FROM {table.name}"))
     driver.execute(f"PRAGMA application_id = {APPLICATION_ID}")
     driver.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
     driver.commit()
@@ -136,10 +136,3 @@ def older_readings(corpus: Corpus) -> Iterator[Corpus]:
         dated = (replace(w, date=w.thread.date) if w.thread else w for w in history)
         histories[subject] = PackedHistory(subject, dated)
     yield Corpus(histories)
-
-
-def _add_checksums(driver: sqlite3.Connection) -> None:
-    """Format 1 had none. Its rows are taken as they are."""
-    for table in CHECKED:
-        rows = checksum_rows(table, driver.execute(f"SELECT * FROM {table.name}"))
-        driver.executemany("INSERT INTO checksums VALUES (?, ?, ?, ?)", rows)

@@ -3,6 +3,7 @@
 Times are Unix seconds.
 """
 
+import sqlite3
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -314,25 +315,25 @@ Key = tuple[int, str]
 """A row's round or subject, and its part or run as text, or "" if it has none."""
 
 
+def add_checksums(driver: sqlite3.Connection, table: Table, rows: Iterable[Sequence[Any]]) -> None:
+    checksums = [(*key, value) for key, value in checksums_of(table, rows).items()]
+    driver.executemany(f"REPLACE INTO checksums VALUES ('{table.name}', ?, ?, ?)", checksums)
+
+
 def checksums_of(table: Table, rows: Iterable[Sequence[Any]]) -> dict[Key, int]:
     columns, has_part, _ = CHECKED[table]
-    checksums = {}
-    for row in rows:
-        digest = xxhash.xxh3_64()
-        for value in row[columns]:
-            if isinstance(value, _BINARY):
-                digest.update(value)
-            else:  # Damage can change a value's type and nothing else.
-                digest.update(f"{type(value).__name__} {value}".encode())
-        # One bit goes, as SQLite's integers are signed.
-        checksums[row[0], str(row[1]) if has_part else ""] = digest.intdigest() >> 1
-    return checksums
+    return {(row[0], str(row[1]) if has_part else ""): _checksum(row[columns]) for row in rows}
 
 
-def checksum_rows(table: Table, rows: Iterable[Sequence[Any]]) -> list[tuple[str, int, str, int]]:
-    """For the table `checksums`."""
-    name = str(table.name)  # The driver is slow to bind SQLAlchemy's own type of string.
-    return [(name, *key, value) for key, value in checksums_of(table, rows).items()]
+def _checksum(values: Sequence[Any]) -> int:
+    data = _bytes_of(values[0]) if len(values) == 1 else b"".join(map(_bytes_of, values))
+    return xxhash.xxh3_64_intdigest(data) >> 1  # One bit goes, as SQLite's integers are signed.
+
+
+def _bytes_of(value: object) -> bytes | memoryview:
+    if isinstance(value, _BINARY):
+        return value
+    return f"{type(value).__name__} {value}".encode()  # Damage can change a type and nothing else.
 
 
 def describe(table: Table, keys: Collection[Key]) -> str:

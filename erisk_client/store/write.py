@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from erisk_client.store.connect import (
     check_outline,
     check_sqlite,
     connect,
+    driver_of,
     warn_if_log_is_missing,
     wrapped,
 )
@@ -42,7 +43,6 @@ from erisk_client.store.identity import Identity
 from erisk_client.store.lock import LAPSE_SECONDS, Claim, claiming, may_look_stale
 from erisk_client.store.migrations import add_mark, format_of, migrate
 from erisk_client.store.read import Reader
-from erisk_client.store.schema import CHECKED, checksum_rows
 from erisk_client.terminal import note
 
 # A change rewrites whole pages. Large ones commit a full round a third faster. With small ones, a
@@ -51,6 +51,7 @@ _LOCAL_PAGE_BYTES = 65_536
 _SHARED_PAGE_BYTES = 8192
 # Every round rewrites the same state pages, and a checkpoint copies only the latest of each.
 _LONGEST_LOG_BYTES = 256 << 20
+_LARGE_ROUND_BYTES = 4 << 20
 _CHECKPOINT_SHARE = 0.005
 
 
@@ -208,15 +209,29 @@ def _rescue(driver: sqlite3.Connection, path: Path) -> str:
     return f"All that was committed is saved in {out}: resume with that as --db"
 
 
+@cache
+def _statement_to_put(table: Table) -> str:
+    statement = f"INSERT INTO {table.name} VALUES ({', '.join('?' * len(table.c))})"
+    if not table.primary_key:
+        return statement
+    # Unlike a REPLACE, an update of the same size reuses its row's pages.
+    key = ", ".join(column.name for column in table.primary_key)
+    changes = ", ".join(f"{c.name} = excluded.{c.name}" for c in table.c if not c.primary_key)
+    return f"{statement} ON CONFLICT ({key}) DO UPDATE SET {changes}"
+
+
 class Writer:
     """Adds to a campaign, on the connection that `open_writing` gives."""
 
     def __init__(self, connection: Connection, path: Path) -> None:
         self.connection = connection
         self.path = path
+        self._driver = driver_of(connection)
         self._check_still_ours = connection.info["check_still_ours"]
         self._lock = threading.Lock()
         self._next_checkpoint = 0.0
+        self._log = beside(path, "-wal")
+        self._round_bytes = 0
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -233,23 +248,16 @@ class Writer:
             finally:
                 self.connection.rollback()
                 # SQLAlchemy leaves the driver alone if it was the commit that failed.
-                self.connection.connection.rollback()
+                self._driver.rollback()
             self._checkpoint_if_due()
 
     def put(self, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
         """Add whole rows, or overwrite those with the same key."""
         if not rows:
             return
-        marks = ", ".join("?" * len(table.c))
-        statement = f"INSERT INTO {table.name} VALUES ({marks})"
-        if table.primary_key:
-            # Unlike a REPLACE, an update of the same size reuses its row's pages.
-            changes = (f"{c.name} = excluded.{c.name}" for c in table.c if not c.primary_key)
-            key = ", ".join(column.name for column in table.primary_key)
-            statement += f" ON CONFLICT ({key}) DO UPDATE SET {', '.join(changes)}"
-        self.connection.exec_driver_sql(statement, list(rows))
-        if table in CHECKED:
-            self.put(schema.checksums, checksum_rows(table, rows))
+        self._driver.executemany(_statement_to_put(table), rows)
+        if table in schema.CHECKED:
+            schema.add_checksums(self._driver, table, rows)
 
     def drop(self, table: Table, part: str | int | None = None) -> None:
         """Delete a checked table's rows: those of one part or run, or else all."""
@@ -290,6 +298,7 @@ class Writer:
         for part, counted in step.usage.items():
             self.put(schema.usage, [(number, part, *count) for count in counted.items()])
         self.add_answers(number, dict(enumerate(step.answers)), status)
+        self._round_bytes = step.records.nbytes * 4 // 3  # With gaps in pages, and the other rows.
 
     def put_state_format(self, layout: list[Field], parts: Mapping[str, str]) -> None:
         self.put(schema.state_format, [(1, json.dumps(layout), json.dumps(dict(parts)))])
@@ -329,6 +338,24 @@ class Writer:
 
     def next_launch(self) -> int:
         return (self.connection.scalar(select(func.max(schema.launches.c.id))) or 0) + 1
+
+    def extend_log(self) -> None:
+        """Make room in the write-ahead log for a round like the last, until it has its full length.
+
+        Overwriting a disk's blocks is faster than getting new ones, so call this while the round is
+        scored. SQLite ignores zeros after the last commit, and appending cannot touch its bytes.
+        """
+        if self._round_bytes < _LARGE_ROUND_BYTES:
+            return
+        with (
+            self._lock,
+            suppress(OSError),
+        ):  # There is no log, or the commit will report it.
+            handle = os.open(self._log, os.O_WRONLY | os.O_APPEND)
+            with os.fdopen(handle, "ab", buffering=0) as log:
+                if log.tell() < _LONGEST_LOG_BYTES:
+                    log.write(bytes(self._round_bytes))
+                    os.fsync(handle)
 
     def _checkpoint_if_due(self) -> None:
         """Copy the write-ahead log into the file itself, as often as a small share of time allows.

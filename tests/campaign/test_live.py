@@ -5,7 +5,6 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
-from sqlalchemy.engine.default import DefaultDialect
 
 import erisk_client as erisk
 from erisk_client.campaign import timing_log
@@ -19,6 +18,7 @@ from erisk_client.lab.practice.faults import Fault, Faults
 from erisk_client.lab.protocols import Kind, Protocol
 from erisk_client.report.timings import account
 from erisk_client.store.snapshot import snapshot
+from erisk_client.store.write import Writer
 from tests.campaign.harness import (
     TOKEN,
     assert_time_adds_up,
@@ -179,16 +179,18 @@ def test_a_replay_resumes_and_knows_its_corpus(corpus, models, expected, db):
     assert_time_adds_up(db)
 
 
-def test_ctrl_c_inside_a_statement_leaves_no_half_round(corpus, models, expected, db, monkeypatch):
-    execute = DefaultDialect.do_executemany
+def test_ctrl_c_inside_a_commit_leaves_no_half_round(
+    corpus, models, expected, db, monkeypatch
+):
+    put = Writer.put
 
-    def interrupted(dialect, cursor, statement, rows, context):
-        execute(dialect, cursor, statement, rows, context)
-        if "INTO answers" in statement and rows[0][0] == 2:
+    def interrupted(writer, table, rows):
+        put(writer, table, rows)
+        if table.name == "answers" and rows[0][0] == 2:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(DefaultDialect, "do_executemany", interrupted)
+        patch.setattr(Writer, "put", interrupted)
         replay(corpus, models, db)
     assert query(db, "SELECT max(number), state FROM rounds, launches") == [(1, "stopped")]
     replay(corpus, models, db)

@@ -1,3 +1,4 @@
+import math
 import os
 import shutil
 import sqlite3
@@ -180,6 +181,23 @@ def test_a_backup_is_not_spoilt_by_the_log_of_the_file_that_it_replaced(db, writ
     Path(log).unlink()
     with open_writing(restored) as connection:
         assert_holds_one_round(connection, restored)
+
+
+def test_room_that_is_made_in_the_log_is_used_and_loses_no_commit_at_a_kill(db, writer):
+    log = Path(f"{db}-wal")
+    writer._next_checkpoint = math.inf
+    add_round(writer, 1, size=2_000_000)
+    before = log.stat().st_size
+    writer.extend_log()
+    extended = log.stat().st_size
+    add_round(writer, 2, size=2_000_000)
+    assert before < extended == log.stat().st_size
+    writer.extend_log()
+    killed = shutil.copy(db, db.with_name("killed.db"))
+    shutil.copy(log, f"{killed}-wal")
+    with open_writing(killed) as connection:
+        reader = Reader(connection, killed)
+        assert (reader.last_round(), reader.damaged(schema.state)) == (2, set())
 
 
 def test_the_file_alone_holds_what_was_committed_before_a_pause(db, writer, monkeypatch):
