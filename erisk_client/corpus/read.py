@@ -5,7 +5,7 @@ from functools import cache
 from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from erisk_client.corpus.lab_files import Contents, is_pan, read_chats
 from erisk_client.corpus.release import (
@@ -22,6 +22,7 @@ from erisk_client.data.corpus import Corpus, PackedHistory, renamed
 from erisk_client.data.writing import Writing
 from erisk_client.errors import InputError
 from erisk_client.formats.labels import read_label_lines
+from erisk_client.formats.names import exact_name
 from erisk_client.formats.opening import CHAT_SUBJECTS, AmbiguityError, Choices, kind_of
 from erisk_client.formats.threads import merged
 from erisk_client.terminal import note
@@ -110,9 +111,9 @@ def as_corpus(corpus: CorpusLike, labels: Paths = (), labelled: bool = False) ->
     return _checked(Corpus(corpus.histories, known or corpus.labels))
 
 
-def as_paths(paths: Paths) -> list[Path]:
+def as_paths(paths: Any) -> list[Path]:
     several = isinstance(paths, Iterable) and not isinstance(paths, str | Mapping)
-    items: list[Any] = list(cast(Iterable[Any], paths)) if several else [paths]
+    items = list(paths) if several else [paths]
     for item in items:
         if not isinstance(item, str | PathLike):
             raise InputError(
@@ -144,8 +145,14 @@ def _read(
     if rows is not None:
         parts.append(_part(ROWS, read_rows(rows, choices)))
     names = name_subjects(read_parts(paths, choices) + parts)
+    spellings = {exact_name(subject): subject for own in names.values() for subject in own}
+
+    @cache
+    def read_as_spelt(file: Path) -> dict[str, int]:
+        return {spellings.get(exact_name(name), name): label for name, label in read(file).items()}
+
     try:
-        labelling = label_subjects(names, paths, labels, read)
+        labelling = label_subjects(names, paths, labels, read_as_spelt)
     except InputError as error:
         if strict:
             raise

@@ -206,7 +206,7 @@ def _json_value(value: Any) -> Any:
         value = msgspec.structs.asdict(value)
     if isinstance(value, Mapping):
         return {key: _json_value(item) for key, item in value.items()}
-    if isinstance(value, list | tuple) or getattr(value, "ndim", 0):
+    if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0:
         return list(map(_json_value, value))
     if hasattr(value, "dtype"):
         if value.dtype.kind in "Mm":  # In nanoseconds, NumPy would give a bare number.
@@ -230,6 +230,8 @@ def _gather(
                 history = histories[subject] = _new_history(subject)
             if "thread" in row and isinstance(row["thread"], dict):
                 history.append(_with_threads(subject, row))
+            elif "text" not in row and "title" not in row and row["thread"]:
+                raise ValueError("the thread must be an object, or the row must have a text")
             else:
                 history.append_text(row.get("text", ""), row.get("title", ""), row.get("date", ""))
         except ValueError as error:

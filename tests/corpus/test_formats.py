@@ -155,6 +155,7 @@ BROKEN = [
         GOOD + '{"subject": "s", "thread": {"comments": [1]}}',
         "line 2: a thread's comments",
     ),
+    ("a.jsonl", GOOD + '{"subject": "s", "thread": "{}"}', "line 2: the thread must be an object"),
     ("a.jsonl", GOOD + "[" * 100_000, "line 2: nested too deeply"),
     ("a.jsonl", GOOD.encode() + '{"text": "é"}'.encode("cp1252"), "line 2: not UTF-8"),
     ("a.jsonl", "\n", "no writings"),

@@ -148,6 +148,11 @@ def test_a_bad_label_column_stops_only_those_who_need_it(tmp_path):
     assert read_corpus([path], [given], labelled=True).labels == {"a": 0, "b": 1}
 
 
+def test_a_label_may_spell_an_accent_in_the_other_way(tmp_path):
+    path = put(tmp_path / "a.csv", "subject,text\nzoe\u0308,x\n")
+    assert read_corpus(path, put(tmp_path / "b.txt", "zoë 1")).labels == {"zoe\u0308": 1}
+
+
 def test_mismatches_are_counted(tmp_path, capsys):
     labels = {"subject1": 1, "subject2": 0, "gone1": 1, "gone2": 0, "silent": 1}
     corpus = read_corpus([xml(tmp_path, {**TEXTS, "silent": []}, labels)])
