@@ -3,28 +3,56 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from erisk_client.cache import Cache
 from erisk_client.errors import EriskError
 from erisk_client.features import pretrained
+from erisk_client.features.pretrained import Model, Pretrained, Tokenizer
 from erisk_client.model.arrays import Floats, Ints, Progress, unwatched
 from erisk_client.model.feature import Feature, Vectors
 from erisk_client.model.inputs import Examples, Texts, progress_in
-from erisk_client.model.part import BuiltIn, Origin, Size
-
-if TYPE_CHECKING:
-    from erisk_client.features.encoder import Encoder
+from erisk_client.model.part import Origin, Size
 
 _AT_ONCE = 16_384  # Bounds the memory that tokens need.
 _HASH_BYTES = 16
 
 
-class Embedder(BuiltIn, Feature):
+class _SentenceModel(Model):
+    def __init__(self, folder: Path, on_trial: bool) -> None:
+        pretrained.require_extra()
+        from sentence_transformers import SentenceTransformer
+
+        from erisk_client.features.encoder import device, make_ready
+
+        options = dict(pretrained.AS_STORED)
+        if device().type == "cpu":  # Plain attention beats the fused kind for texts this short.
+            options["attn_implementation"] = "eager"
+        self.network = SentenceTransformer(
+            pretrained.plain_data(folder), device="cpu", local_files_only=True, model_kwargs=options
+        )
+        make_ready(self.network, on_trial)
+        # A table of static vectors has no special tokens, no padding and no limit of length.
+        self.is_static = not hasattr(self.network[0], "auto_model")
+        if not self.is_static:
+            self.tokenizer = Tokenizer(self.network.tokenizer, self.network.max_seq_length)
+            self.pad_id = self.network.tokenizer.pad_token_id
+
+    def forward(self, inputs: dict[str, Any]) -> Any:
+        return self.network(inputs)["sentence_embedding"][:, : self.network.truncate_dim]
+
+    def by_library(self, texts: list[str]) -> Floats:
+        if not self.is_static:
+            texts = [self.tokenizer.as_text(text) for text in texts]
+        return np.asarray(
+            self.network.encode(texts, batch_size=len(texts), show_progress_bar=False)
+        )
+
+
+class Embedder(Pretrained, Feature):
     """A feature that carries a sentence-transformers model in the model folder."""
 
     model: str = "sentence-transformers/all-MiniLM-L6-v2"
@@ -32,17 +60,21 @@ class Embedder(BuiltIn, Feature):
     precision: pretrained.Precision = "bfloat16"
 
     def import_model(self, origin: Origin) -> None:
-        pretrained.require_extra()
+        name = pretrained.whole_model(self.model, origin)
         from sentence_transformers import SentenceTransformer
 
-        beside_lineup = origin.locate(self.model)
-        name = str(beside_lineup) if beside_lineup.is_dir() else self.model
         source = SentenceTransformer(name, device="cpu")
-        source.max_seq_length = min(self.max_tokens, source.max_seq_length or self.max_tokens)
+        if hasattr(source[0], "auto_model"):
+            limit = source.max_seq_length  # XLNet, which has no limit, gives -1.
+            source.max_seq_length = min(self.max_tokens, limit) if limit > 0 else self.max_tokens
         self.dimensions: int = len(source.encode("word", show_progress_bar=False))
         self.encoder = pretrained.scratch_folder()
         pretrained.in_precision(source, self.precision)
         source.save(str(self.encoder), create_model_card=False)
+        self.choose_batching()
+
+    def load(self, on_trial: bool = False) -> Model:
+        return _SentenceModel(self.encoder, on_trial)
 
     def embed(
         self, texts: Sequence[str], source: Texts | None = None, unit_length: bool = False
@@ -89,40 +121,7 @@ class Embedder(BuiltIn, Feature):
         return source.cache / "vectors" / digest.hexdigest()[:32]
 
     def _embed(self, texts: list[str], progress: Progress) -> Floats:
-        model = self._model
-        is_static = not hasattr(model[0], "auto_model")
-        if is_static or model[0].do_lower_case or model.prompts.get(model.default_prompt_name):
-            # Only the library knows what these do to a text before its tokens are read.
-            return np.asarray(model.encode(texts, show_progress_bar=False))
-        tokens = model.tokenizer(texts, truncation=True, max_length=model.max_seq_length)
-        return self._encoder(tokens["input_ids"], progress)[:, : self.dimensions]
-
-    @cached_property
-    def _model(self) -> Any:
-        pretrained.require_extra()
-        from sentence_transformers import SentenceTransformer
-
-        from erisk_client.features.encoder import device
-
-        options = dict(pretrained.AS_STORED)
-        if device() == "cpu":  # Plain attention beats the fused kind for texts as short as posts.
-            options["attn_implementation"] = "eager"
-        folder = pretrained.plain_data(self.encoder)
-        return SentenceTransformer(
-            folder, device=device(), local_files_only=True, model_kwargs=options
-        )
-
-    @cached_property
-    def _encoder(self) -> "Encoder":
-        from erisk_client.features.encoder import Encoder
-
-        model = self._model
-        return Encoder(
-            model,
-            lambda inputs: model(inputs)["sentence_embedding"],
-            model.tokenizer.pad_token_id,
-            model.max_seq_length,
-        )
+        return self._model.run(texts, self._batching, progress)
 
 
 class Embeddings(Embedder, Vectors):

@@ -1,31 +1,35 @@
-"""The one way in which `embeddings`, `bert` and `transformer` run a network over many texts.
+"""Running a network over many texts, and the device that it runs on.
 
-It is faster than the libraries' own loops for three reasons. Texts of one length share a batch, so
-next to nothing is spent on padding. Each core works on a batch of its own, which fits its cache.
+This is faster than the libraries' own loops for three reasons. Texts of like length share a batch,
+so next to nothing is spent on padding. Each core works on a batch of its own, which fits its cache.
 And the linear layers go to oneDNN with their weights packed once, in bfloat16 if the CPU has it.
 """
 
-import math
-from collections import defaultdict
+import os
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from joblib import cpu_count
 from torch import Tensor, nn
 
+from erisk_client.errors import InputError, NeedsPersonError
 from erisk_client.model.arrays import Floats, Progress, unwatched
 
+T = TypeVar("T")
 Tokens = tuple[int, ...]
+
+DEVICE_VARIABLE = "ERISK_DEVICE"
+CPU = torch.device("cpu")
 
 # Tokens in a batch. On a CPU, larger ones make malloc hand memory back and fault it in again.
 _CPU_BATCH, _GPU_BATCH = 512, 16_384
-_LENGTH_STEP = 4
 _MAX_WORKERS = 16  # More would only queue for the GIL.
+_USE_THE_CPU = f"or set {DEVICE_VARIABLE}=cpu"
 
 
 class Encoder:
@@ -37,19 +41,11 @@ class Encoder:
     """
 
     def __init__(
-        self,
-        network: nn.Module,
-        forward: Callable[[dict[str, Tensor]], Tensor],
-        pad_id: int | None,
-        max_tokens: int,
+        self, network: nn.Module, forward: Callable[[dict[str, Tensor]], Tensor], pad_id: int | None
     ) -> None:
-        self._forward, self._pad_id, self._max_tokens = forward, pad_id, max_tokens
-        self._device = device()
-        stored_type = next(network.parameters()).dtype
-        if stored_type != torch.bfloat16 or not has_bfloat16():
-            network.float()
-        network.eval().to(self._device)
-        if self._device == "cpu" and _has_onednn():
+        self._forward, self._pad_id = forward, pad_id
+        self._device = next(network.parameters()).device
+        if self._device == CPU and _has_onednn():
             for layer in network.modules():
                 if type(layer) is nn.Linear:
                     _pack(layer)
@@ -65,29 +61,22 @@ class Encoder:
         return np.stack([rows[tuple(tokens)] for tokens in texts])
 
     def _batches(self, texts: set[Tokens]) -> list[list[Tokens]]:
-        by_length = defaultdict(list)
-        for tokens in sorted(texts):
-            by_length[self._padded_length(tokens)].append(tokens)
-        budget = _CPU_BATCH if self._device == "cpu" else _GPU_BATCH
-        batches = []
-        for length, group in sorted(by_length.items(), reverse=True):
-            size = 1 if self._pad_id is None else max(budget // length, 1)
-            batches += [group[start : start + size] for start in range(0, len(group), size)]
+        """The longest texts come first, in each batch too."""
+        ordered = sorted(texts, key=lambda tokens: (-len(tokens), tokens))
+        budget = _CPU_BATCH if self._device == CPU else _GPU_BATCH
+        batches, start = [], 0
+        while start < len(ordered):
+            size = 1 if self._pad_id is None else max(budget // len(ordered[start]), 1)
+            batches.append(ordered[start : start + size])
+            start += size
         return batches
 
-    def _padded_length(self, tokens: Tokens) -> int:
-        if self._pad_id is None:
-            return len(tokens)
-        return min(math.ceil(len(tokens) / _LENGTH_STEP) * _LENGTH_STEP, self._max_tokens)
-
     def _run_all(self, batches: list[list[Tokens]]) -> Generator[Floats, None, None]:
-        if self._device == "cpu":
-            yield from _workers().map(self._run, batches)
-        else:
-            yield from map(self._run, batches)
+        each = _workers().map if self._device == CPU else map
+        yield from each(lambda batch: in_pieces(self._run, batch), batches)
 
     def _run(self, batch: list[Tokens]) -> Floats:
-        ids = np.full((len(batch), self._padded_length(batch[0])), self._pad_id or 0, np.int64)
+        ids = np.full((len(batch), len(batch[0])), self._pad_id or 0, np.int64)
         mask = np.zeros_like(ids)
         for row, tokens in enumerate(batch):
             ids[row, : len(tokens)] = tokens
@@ -97,20 +86,84 @@ class Encoder:
             "attention_mask": torch.from_numpy(mask).to(self._device),
         }
         with torch.inference_mode():
-            return self._forward(inputs).float().cpu().numpy()
+            return self._forward(inputs).cpu().double().numpy()
 
 
-def device() -> str:
-    return "cuda" if torch.cuda.is_available() else "cpu"
+def device() -> torch.device:
+    """The one that ERISK_DEVICE names. By default it is the first CUDA GPU, or else the CPU."""
+    name = os.environ.get(DEVICE_VARIABLE, "").strip().lower()
+    return _usable(name or ("cuda" if torch.cuda.is_available() else "cpu"))
 
 
-def has_bfloat16() -> bool:
+@cache
+def _usable(name: str) -> torch.device:
+    try:
+        chosen = torch.device(name)
+    except RuntimeError:
+        raise InputError(
+            f"{DEVICE_VARIABLE} is {name!r:.40}; give a device of torch's, such as cpu or cuda:1"
+        ) from None
+    gpus = torch.cuda.device_count()
+    if chosen.type == "cuda" and (chosen.index or 0) >= gpus:
+        raise InputError(
+            f"{DEVICE_VARIABLE} is {name}, but torch {torch.__version__} sees {gpus} CUDA GPUs"
+        )
+    try:
+        # Only a computation shows whether torch has code for it.
+        (torch.ones(1, device=chosen) + 1).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).partition("\n")[0]
+        if chosen.type == "cuda" and "no kernel image" in cause:
+            major, minor = torch.cuda.get_device_capability(chosen)
+            raise NeedsPersonError(
+                f"torch {torch.__version__} was not built for the "
+                f"{torch.cuda.get_device_name(chosen)} (sm_{major}{minor}), only for "
+                f"{', '.join(torch.cuda.get_arch_list())}: install a build for it, {_USE_THE_CPU}"
+            ) from None
+        raise NeedsPersonError(
+            f"the device {name} cannot be used ({cause:.200}): fix that, {_USE_THE_CPU}"
+        ) from None
+    return CPU if chosen.type == "cpu" else chosen
+
+
+def make_ready(network: nn.Module, plainly: bool = False) -> None:
+    """Put the network on the device, in a type that runs well there; `plainly`, CPU and float32."""
+    target = CPU if plainly else device()
+    is_bfloat16 = next(network.parameters()).dtype == torch.bfloat16
+    if plainly or not (is_bfloat16 and has_bfloat16(target)):
+        network.float()
+    within_memory(lambda _: network.eval().to(target), 1)
+
+
+def within_memory(work: Callable[[int], T], size: int) -> T:
+    """`work(size)`. Whenever the GPU runs out of memory, it starts again with half the size."""
+    while size:
+        with suppress(torch.cuda.OutOfMemoryError):
+            return work(size)
+        torch.cuda.empty_cache()
+        size //= 2
+    raise NeedsPersonError(
+        f"the memory of {device()} does not hold the model and one text: free some, {_USE_THE_CPU}"
+    )
+
+
+def in_pieces(run: Callable[[list[T]], Floats], batch: list[T]) -> Floats:
+    """`run(batch)`, in smaller pieces if the GPU's memory does not hold it whole."""
+
+    def run_pieces(size: int) -> Floats:
+        starts = range(0, len(batch), size)
+        return np.concatenate([run(batch[start : start + size]) for start in starts])
+
+    return within_memory(run_pieces, len(batch))
+
+
+def has_bfloat16(hardware: torch.device = CPU) -> bool:
     """Whether the hardware has it. Emulated, it is slower than float32."""
-    if device() == "cuda":
-        major, _ = torch.cuda.get_device_capability()
+    if hardware.type == "cuda":
+        major, _ = torch.cuda.get_device_capability(hardware)
         return bool(major >= 8)
     is_supported = getattr(torch.cpu, "_is_avx512_bf16_supported", None)  # Older torch lacks it.
-    return _has_onednn() and is_supported is not None and bool(is_supported())
+    return hardware == CPU and _has_onednn() and is_supported is not None and bool(is_supported())
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """The few sentences of a subject that come nearest to any symptom."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -60,11 +60,12 @@ class Queue(ReadsSentences, Representation):
         return queues
 
     def summarise(self, encoded: Embedded, spans: Sparse) -> Floats:
-        means = []
+        return np.array([_mean(encoded.vectors[kept]) for kept in self.after(encoded, spans)])
+
+    def after(self, encoded: Embedded, spans: Sparse) -> Iterator[Ints]:
+        """For training: the sentences in the queue after the writings that each span marks."""
         for sentences in encoded.by_span(spans):
-            kept = sentences[self._nearest(encoded.nearness(sentences))]
-            means.append(_mean(encoded.vectors[kept]))
-        return np.array(means)
+            yield sentences[self._nearest(encoded.nearness(sentences))]
 
     def summary(self, stepped: list[Queued], state: State) -> Floats:
         return np.array([queue.mean for queue in stepped])

@@ -1,35 +1,52 @@
-"""A BERT-type model, fine-tuned on a window of each subject's latest tokens."""
+"""A BERT-type model, fine-tuned on each subject's latest tokens or on its queue."""
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from erisk_client.features import pretrained
+from erisk_client.features.pretrained import Model, Tokenizer
+from erisk_client.features.queue import Queue
 from erisk_client.model.arrays import Floats, Ints, Progress
 from erisk_client.model.inputs import Batch, Examples, prefixes
-from erisk_client.model.part import BuiltIn, Positive, Size, State
-from erisk_client.model.scorer import Scorer
-from erisk_client.scorers.sequences import SequenceClassifier, load
+from erisk_client.model.part import Origin, Positive, Size, State
+from erisk_client.scorers.transformer import (
+    SequenceClassifier,
+    SequenceScorer,
+    load_classifier,
+    most_tokens,
+)
+
+if TYPE_CHECKING:
+    from erisk_client.features.encoder import Encoder
 
 _BATCH = 16
+_CPU_PIECE = 4  # A batch is worked through in pieces of like length, which need less padding.
+_WRAPPING = 2  # Tokens, such as [CLS] and [SEP].
 
 
-class Bert(BuiltIn, Scorer):
-    """Learns from the window at each subject's first 1, 2, 4, … writings."""
+class Bert(SequenceScorer):
+    """Learns from what it would read after each subject's first 1, 2, 4, … writings.
+
+    With neither `last` nor `queue`, its state holds the latest tokens, and it needs no history.
+    """
 
     model: str = "google-bert/bert-base-uncased"
     window: Size = 128
     epochs: Size = 2
     learning_rate: Positive = 3e-5
-    precision: pretrained.Precision = "float32"
 
     @property
     def probability(self) -> bool:
         return True
+
+    @property
+    def reads_history(self) -> bool:
+        return bool(self.last or self.queue)
 
     def fit(self, data: Examples) -> None:
         import torch
@@ -38,53 +55,78 @@ class Bert(BuiltIn, Scorer):
         labels = data.labels[subjects].astype(np.int64)
         # Each subject weighs the same, and so does each class.
         weights = 1 / np.bincount(subjects)[subjects] / np.bincount(data.labels)[labels]
+        # Of a pickle, the libraries read only the weights.
+        source = pretrained.whole_model(self.model, Origin(allow_code=True))
         with torch.random.fork_rng([]):
             torch.manual_seed(0)  # Before loading, which draws the new head's weights.
-            tokenizer, network = load(self.model, num_labels=2, ignore_mismatched_sizes=True)
-            if self.window + 2 > (most := tokenizer.model_max_length):
-                raise ValueError(f"window can be at most {most - 2} for {self.model}")
-            windows = self._windows(tokenizer, data, subjects, read)
+            library, network = load_classifier(
+                source,
+                num_labels=2,
+                problem_type="single_label_classification",
+                ignore_mismatched_sizes=True,
+            )
+            if self.window > (most := most_tokens(library, network) - _WRAPPING):
+                raise ValueError(f"window can be at most {most} for {self.model}")
+            tokenizer = Tokenizer(library, self.window + _WRAPPING)
+            windows = [
+                tokenizer.wrap(own) for own in self._windows(tokenizer, data, subjects, read)
+            ]
             examples = windows, labels, weights / weights.mean()
-            self._fine_tune(tokenizer, network, *examples, data.progress)
-        self.network = pretrained.scratch_folder()
-        pretrained.in_precision(network, self.precision).save_pretrained(self.network)
-        tokenizer.save_pretrained(self.network)
+            self._fine_tune(library, network, *examples, data.progress)
+        self.store(library, network.cpu())
+
+    def load(self, on_trial: bool = False) -> Model:
+        return SequenceClassifier(self.network, self.window + _WRAPPING, on_trial)
 
     def initial_state(self) -> Mapping[str, ArrayLike]:
+        if self.reads_history:
+            return super().initial_state()
         return {"tokens": np.zeros(self.window, np.int32), "length": 0}
 
     def step(self, batch: Batch, state: State) -> Floats:
-        tokenizer = self._classifier.tokenizer
+        if self.reads_history:
+            return super().step(batch, state)
+        tokenizer = self._model.tokenizer
         windows = []
-        for row, new in enumerate(self._tokens(tokenizer, batch.texts)):
+        for row, new in enumerate(tokenizer.tokens(batch.texts)):
             old = state["tokens"][row, : state["length"][row]].tolist()
             window = (old + new)[-self.window :]
             state["tokens"][row, : len(window)] = window
             state["length"][row] = len(window)
-            windows.append(window)
-        return self._classifier.probabilities(_marked(tokenizer, windows), batch.progress)[:, 1]
+            windows.append(tokenizer.wrap(window))
+        return self._encoder(windows, batch.progress)[:, self.column]
 
     @cached_property
-    def _classifier(self) -> SequenceClassifier:
-        return SequenceClassifier(self.network, self.window + 2)
+    def _encoder(self) -> "Encoder":
+        """A window has no text to give to the library, but it can be run alone and unpadded."""
+        from erisk_client.features.encoder import Encoder
 
-    def _tokens(self, tokenizer: Any, texts: Sequence[str]) -> list[list[int]]:
-        """The end of each text."""
-        options = {"add_special_tokens": False, "truncation": True, "max_length": self.window}
-        tokens: list[list[int]] = tokenizer(list(texts), **options)["input_ids"]
-        return tokens
+        model = self._model
+        if self._batching == pretrained.OURS:
+            return model.encoder
+        return Encoder(model.network, model.forward, pad_id=None)
 
     def _windows(
-        self, tokenizer: Any, data: Examples, subjects: Ints, read: Ints
-    ) -> list[list[int]]:
-        """What each of these subjects' windows holds after so many writings."""
-        windows = []
+        self, tokenizer: Tokenizer, data: Examples, subjects: Ints, read: Ints
+    ) -> Iterator[list[int]]:
+        """What is read of each of these subjects after so many writings."""
+        if self.queue:
+            queue, embedded = self._parts[self.queue], data[self.queue]
+            assert isinstance(queue, Queue)
+            for kept in queue.after(embedded, data.spans(subjects, read)):
+                yield from tokenizer.tokens(["\n".join(embedded.texts[at] for at in kept)])
+            return
         for start, count in zip(data.starts[subjects], read, strict=True):
-            texts = [text for text in data.texts[start : start + count] if text] or [""]
-            # A text has a token or more, so no earlier text can reach into the window.
-            tokens = self._tokens(tokenizer, texts[-self.window :])
-            windows.append(list(chain.from_iterable(tokens))[-self.window :])
-        return _marked(tokenizer, windows)
+            texts = data.texts[start : start + count]
+            if self.last:
+                yield from tokenizer.tokens([self.document(tokenizer, texts)])
+            else:
+                yield self._latest_tokens(tokenizer, texts)
+
+    def _latest_tokens(self, tokenizer: Tokenizer, texts: Sequence[str]) -> list[int]:
+        # A text has a token or more, so no earlier text can reach into the window.
+        latest = [text for text in texts if text][-self.window :] or [""]
+        return list(chain.from_iterable(tokenizer.tokens(latest)))[-self.window :]
 
     def _fine_tune(
         self,
@@ -97,28 +139,32 @@ class Bert(BuiltIn, Scorer):
     ) -> None:
         import torch
 
-        from erisk_client.features.encoder import device
+        from erisk_client.features.encoder import CPU, make_ready, within_memory
 
-        network.float().to(device()).train()
-        targets = torch.tensor(labels, device=device())
-        importance = torch.tensor(weights, device=device()).float()
+        make_ready(network.float())
+        network.train()
+        targets = torch.tensor(labels, device=network.device)
+        importance = torch.tensor(weights, dtype=torch.float32, device=network.device)
         batches: list[torch.Tensor] = []
         for _ in range(self.epochs):
             batches += torch.randperm(len(windows)).split(_BATCH)
         optimiser = torch.optim.AdamW(network.parameters(), self.learning_rate)
         schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.0, len(batches))
-        for rows in progress(batches, "batches"):
-            inputs = tokenizer.pad({"input_ids": [windows[i] for i in rows]}, return_tensors="pt")
-            logits = network(**inputs.to(device())).logits
-            errors = torch.nn.functional.cross_entropy(logits, targets[rows], reduction="none")
+
+        def find_gradients(batch: list[int], size: int) -> None:
             optimiser.zero_grad()
-            (errors * importance[rows]).mean().backward()
+            for start in range(0, len(batch), size):
+                rows = batch[start : start + size]
+                piece = {"input_ids": [windows[row] for row in rows]}
+                inputs = tokenizer.pad(piece, return_tensors="pt").to(network.device)
+                logits = network(**inputs).logits
+                errors = torch.nn.functional.cross_entropy(logits, targets[rows], reduction="none")
+                (errors @ importance[rows] / len(batch)).backward()
+
+        largest_piece = _CPU_PIECE if network.device == CPU else _BATCH
+        for batch in progress(batches, "batches"):
+            by_length = sorted(batch.tolist(), key=lambda row: len(windows[row]))
+            within_memory(partial(find_gradients, by_length), largest_piece)
             torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-            optimiser.step()
+            within_memory(lambda _: optimiser.step(), 1)
             schedule.step()
-
-
-def _marked(tokenizer: Any, windows: list[list[int]]) -> list[list[int]]:
-    """Between the tokens that open and close a text, such as [CLS] and [SEP]."""
-    marks = tokenizer("")["input_ids"]
-    return [marks[:1] + window + marks[1:] for window in windows]

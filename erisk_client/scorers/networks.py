@@ -1,4 +1,4 @@
-"""Training the LSTM classifier, and EARLIEST's controller by REINFORCE, in torch."""
+"""Training the LSTM classifier, and EARLIEST's controller by REINFORCE, in torch on the CPU."""
 
 import math
 from contextlib import nullcontext
@@ -11,7 +11,7 @@ from numpy.random import Generator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from erisk_client.features.encoder import device, has_bfloat16, one_thread
+from erisk_client.features.encoder import has_bfloat16, one_thread
 from erisk_client.model.arrays import Floats, Ints
 from erisk_client.model.inputs import Examples
 
@@ -70,7 +70,7 @@ class Network(nn.Module):
         """In stretches, whose working memory is reused. A whole history's would be mapped anew."""
         stretches, memory = [], None
         # Where the CPU has bfloat16, training takes half the time. The weights stay float32.
-        rough = self.training and device() == "cpu" and has_bfloat16()
+        rough = self.training and has_bfloat16()
         # All threads share the cache of rounded weights, and one that clears it would change
         # how the network beside it adds up its gradients.
         with torch.autocast("cpu", torch.bfloat16, enabled=rough, cache_enabled=False):
@@ -96,7 +96,7 @@ def train_network(design: Design, writings: Floats, data: Examples) -> Network:
     # If a network beside this one has seen to that, it will also undo it.
     with one_thread() if torch.get_num_threads() > 1 else nullcontext():
         with _SEEDING, torch.random.fork_rng([]):
-            torch.manual_seed(0)
+            torch.default_generator.manual_seed(0)
             network = Network(vectors, design)
             deciding = [*network.controller.parameters(), *network.baseline.parameters()]
             reading = [*network.lstm.parameters(), *network.discriminator.parameters()]

@@ -1,23 +1,145 @@
-"""A sequence classifier that a team has fine-tuned already, with Hugging Face's transformers."""
+"""Hugging Face's sequence classifiers: how they read a subject, and importing a fine-tuned one."""
 
+import json
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from erisk_client.features import pretrained
+from erisk_client.features.pretrained import Model, Pretrained, Tokenizer
 from erisk_client.model.arrays import Floats
 from erisk_client.model.inputs import Batch
 from erisk_client.model.part import Count, Origin, State
-from erisk_client.model.scorer import Scorer
+from erisk_client.model.scorer import LOWEST_SCORE, Scorer
 from erisk_client.scorers.labels import Label, positive_column
 from erisk_client.scorers.posts import ReadsPosts, latest
-from erisk_client.scorers.sequences import SequenceClassifier, load
 
 
-class Transformer(ReadsPosts, Scorer):
-    """Classifies a subject's writings, a line apart. If they are too long, it reads the end."""
+def load_classifier(source: str, **options: Any) -> tuple[Any, Any]:
+    """The tokenizer, which keeps the end of a long text, and the network."""
+    pretrained.require_extra()
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(
+        source, truncation_side="left", split_special_tokens=True, trust_remote_code=False
+    )
+    network = AutoModelForSequenceClassification.from_pretrained(
+        source, trust_remote_code=False, **options
+    )
+    return tokenizer, network
+
+
+def most_tokens(tokenizer: Any, network: Any) -> int:
+    """The longest text that the model can read."""
+    positions = getattr(network.config, "max_position_embeddings", -1)
+    if positions < 0:  # As in XLNet and T5, whose positions are relative.
+        return int(tokenizer.model_max_length)
+    table = getattr(getattr(network.base_model, "embeddings", None), "position_embeddings", None)
+    if (padding := getattr(table, "padding_idx", None)) is not None:
+        positions -= padding + 1  # RoBERTa counts its positions from there.
+    return int(min(tokenizer.model_max_length, positions))
+
+
+class SequenceClassifier(Model):
+    """Gives a score for each label, as transformers' text-classification pipeline does."""
+
+    def __init__(self, folder: Path, max_tokens: int, on_trial: bool) -> None:
+        from erisk_client.features.encoder import make_ready
+
+        source = pretrained.plain_data(folder)
+        tokenizer, self.network = load_classifier(source, **pretrained.AS_STORED)
+        make_ready(self.network, on_trial)
+        self.tokenizer = Tokenizer(tokenizer, max_tokens)
+        self._config = self.network.config
+        self.pad_id = self._config.pad_token_id
+
+    def forward(self, inputs: dict[str, Any]) -> Any:
+        # In float32, probabilities near 1 would tie.
+        logits = self.network(**inputs).logits.cpu().double()
+        problem = self._config.problem_type
+        if problem == "regression":
+            return logits
+        if problem == "multi_label_classification" or self._config.num_labels == 1:
+            return logits.sigmoid()
+        return logits.softmax(dim=1)
+
+    def by_library(self, texts: list[str]) -> Floats:
+        options: dict[str, Any] = {"truncation": True, "max_length": self.tokenizer.max_tokens}
+        if self._config.problem_type == "regression":
+            options["function_to_apply"] = "none"  # transformers 4 must be told.
+        # GPT-2 and its like cannot read an empty text.
+        blank = "" if self.tokenizer.library("")["input_ids"] else "."
+        texts = [self.tokenizer.as_text(text) or blank for text in texts]
+        rows = []
+        for found in self._pipeline(texts, batch_size=len(texts), top_k=None, **options):
+            scores = {each["label"]: each["score"] for each in found}
+            rows.append([scores[label] for label in _labels_of(self._config)])
+        return np.array(rows)
+
+    @cached_property
+    def _pipeline(self) -> Any:
+        from transformers import TextClassificationPipeline
+
+        return TextClassificationPipeline(
+            model=self.network, tokenizer=self.tokenizer.library, device=self.network.device
+        )
+
+
+def _labels_of(config: Any) -> list[str]:
+    return [config.id2label[number] for number in range(config.num_labels)]
+
+
+class SequenceScorer(ReadsPosts, Pretrained, Scorer):
+    """Classifies a subject's writings, a line apart, or its queue: the end, if that is too long."""
+
+    column = 1
+    """The positive label's."""
+
+    def store(self, tokenizer: Any, network: Any) -> None:
+        self.network = pretrained.scratch_folder()
+        pretrained.in_precision(network, self.precision).save_pretrained(self.network)
+        tokenizer.save_pretrained(self.network)
+        self.choose_batching()
+
+    def initial_state(self) -> Mapping[str, ArrayLike]:
+        return {"queue version": -1} if self.queue else {}
+
+    def step(self, batch: Batch, state: State) -> Floats:
+        tokenizer = self._model.tokenizer
+        if not self.queue:
+            return self._classify(
+                [self.document(tokenizer, own.texts) for own in batch.histories], batch
+            )
+        queues = batch[self.queue]
+        versions = np.array([queue.version for queue in queues])
+        changed = np.flatnonzero(versions != state["queue version"])
+        state["queue version"] = versions
+        batch.count("skipped", len(batch) - len(changed))
+        scores = batch.last_scores.copy()
+        if len(changed):
+            scores[changed] = self._classify(
+                ["\n".join(queues[row].sentences) for row in changed], batch
+            )
+        return scores
+
+    def document(self, tokenizer: Tokenizer, texts: Sequence[str]) -> str:
+        """Only the texts that can reach into the token limit, since a word has a token or more."""
+        count, words = 0, 0
+        while count < min(len(texts), self.last or len(texts)) and words <= tokenizer.room:
+            count += 1
+            words += len(texts[-count].split())
+        return "\n".join(latest(texts, count))
+
+    def _classify(self, documents: list[str], batch: Batch) -> Floats:
+        return self._model.run(documents, self._batching, batch.progress)[:, self.column]
+
+
+class Transformer(SequenceScorer):
+    """A classifier that a team has fine-tuned already."""
 
     reads_history = True
 
@@ -25,7 +147,6 @@ class Transformer(ReadsPosts, Scorer):
     model: str | None = None
     positive: Label | None = None
     max_tokens: Count = 512
-    precision: pretrained.Precision = "float32"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -34,72 +155,51 @@ class Transformer(ReadsPosts, Scorer):
 
     @property
     def probability(self) -> bool:
-        return True
+        return not (hasattr(self, "network") and self._is_regression)
+
+    @property
+    def lowest(self) -> float:
+        return 0.0 if self.probability else LOWEST_SCORE
+
+    @cached_property
+    def _is_regression(self) -> bool:
+        config = json.loads((self.network / "config.json").read_bytes())
+        return bool(config.get("problem_type") == "regression")
 
     def import_model(self, origin: Origin) -> None:
-        source = self._source(origin)
-        tokenizer, (network, loaded) = load(source, output_loading_info=True)
+        name = self.path or str(self.model)
+        if self.path is not None:
+            _check_folder(origin.locate(self.path), origin.allow_code)
+        source = pretrained.whole_model(name, origin)
+        tokenizer, (network, loaded) = load_classifier(
+            source, output_loading_info=True, ignore_mismatched_sizes=True
+        )
+        if misfits := pretrained.misfits(loaded):
+            raise ValueError(f"{name}: the size of {min(misfits)} is not that in config.json")
         if loaded["missing_keys"]:
             raise ValueError(
-                f"{source} is no fine-tuned classifier: it lacks {min(loaded['missing_keys'])}, "
+                f"{name} is no fine-tuned classifier: it lacks {min(loaded['missing_keys'])}, "
                 'so its scores would be random. The kind "bert" fine-tunes such a model'
             )
         if len(tokenizer) <= len(tokenizer.all_special_tokens):
-            raise ValueError(f"{source}: its tokenizer knows no words")
-        config = network.config
-        labels = [config.id2label[number] for number in range(config.num_labels)]
-        self.column = positive_column(labels, self.positive)
-        positions = getattr(config, "max_position_embeddings", self.max_tokens)
-        self.token_limit: int = min(self.max_tokens, tokenizer.model_max_length, positions)
-        self.network = pretrained.scratch_folder()
-        pretrained.in_precision(network, self.precision).save_pretrained(self.network)
-        tokenizer.save_pretrained(self.network)
+            raise ValueError(f"{name}: its tokenizer knows no words")
+        self.column = positive_column(_labels_of(network.config), self.positive)
+        self.token_limit = min(self.max_tokens, most_tokens(tokenizer, network))
+        self.store(tokenizer, network)
 
-    def initial_state(self) -> Mapping[str, ArrayLike]:
-        return {"queue version": -1} if self.queue else {}
+    def load(self, on_trial: bool = False) -> Model:
+        return SequenceClassifier(self.network, self.token_limit, on_trial)
 
-    def step(self, batch: Batch, state: State) -> Floats:
-        if not self.queue:
-            return self._classify([self._end_of(own.texts) for own in batch.histories], batch)
-        queues = batch[self.queue]
-        versions = np.array([queue.version for queue in queues])
-        changed = np.flatnonzero(versions != state["queue version"])
-        state["queue version"] = versions
-        batch.count("skipped", len(batch) - len(changed))
-        scores = batch.last_scores.copy()
-        if len(changed):
-            scores[changed] = self._classify([queues[row].sentences for row in changed], batch)
-        return scores
+    def remarks(self) -> list[str]:
+        regression = "it is a regression model, so its scores are its outputs, not probabilities"
+        return super().remarks() + ([] if self.probability else [regression])
 
-    def _source(self, origin: Origin) -> str:
-        if self.path is None:
-            return str(self.model)
-        folder = origin.locate(self.path)
-        if not (folder / "config.json").is_file():
-            raise ValueError(f"{folder}: no folder with a config.json, as save_pretrained writes")
-        if not any(folder.glob("tokenizer*")) and not any(folder.glob("vocab*")):
-            raise ValueError(f"{folder} has no tokenizer; add it with tokenizer.save_pretrained")
-        is_pickled = any(folder.glob("*model*.bin")) and not any(folder.glob("*.safetensors"))
-        if is_pickled and not origin.allow_code:
-            raise ValueError(f"{folder}: its weights are a pickle; to read it, pass --allow-code")
-        return str(folder)
 
-    def _end_of(self, texts: Sequence[str]) -> list[str]:
-        """Only the texts that can reach into the token limit, since a word has a token or more."""
-        count, words = 0, 0
-        while count < min(len(texts), self.last or len(texts)) and words <= self.token_limit:
-            count += 1
-            words += len(texts[-count].split())
-        return latest(texts, count)
-
-    def _classify(self, documents: list[list[str]], batch: Batch) -> Floats:
-        tokenizer = self._classifier.tokenizer
-        texts = ["\n".join(document) for document in documents]
-        tokens = tokenizer(texts, truncation=True, max_length=self.token_limit)["input_ids"]
-        # GPT-2 and its like make no token of an empty text.
-        tokens = [own or [tokenizer.eos_token_id] for own in tokens]
-        return self._classifier.probabilities(tokens, batch.progress)[:, self.column]
-
-    @cached_property
-    def _classifier(self) -> SequenceClassifier:
-        return SequenceClassifier(self.network, self.token_limit)
+def _check_folder(folder: Path, allow_code: bool) -> None:
+    if (folder / "adapter_config.json").is_file():
+        return  # Its base model may have the rest.
+    if not (folder / "config.json").is_file():
+        raise ValueError(f"{folder}: no folder with a config.json, as save_pretrained writes")
+    if not pretrained.has_tokenizer(folder):
+        raise ValueError(f"{folder} has no tokenizer; add it with tokenizer.save_pretrained")
+    pretrained.check_pickles(folder, allow_code)

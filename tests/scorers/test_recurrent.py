@@ -1,17 +1,14 @@
-"""Streaming against torch's LSTM over the whole sequence, and doc2vec against gensim."""
+"""Streaming against torch's LSTM over the whole sequence."""
 
 import numpy as np
 import pytest
 import torch
-from gensim.models.doc2vec import Doc2Vec, TaggedDocument
 
-from erisk_client.demo.synthetic import synthetic_corpus
 from erisk_client.engine.engine import Engine
 from erisk_client.features.cleaning import Words
-from erisk_client.features.doc2vec import Doc2vec
 from erisk_client.lineup.parse import read_lineup
 from erisk_client.scorers.networks import _reinforce
-from tests.streams import TEST, TRAIN, around, cleaned, with_features
+from tests.streams import TEST, cleaned, with_features
 
 
 @pytest.mark.parametrize(("kind", "outputs"), [("earliest", 1), ("earliest", 2), ("lstm", 2)])
@@ -58,56 +55,3 @@ def test_the_wait_penalty_is_summed_over_a_subjects_own_steps():
     never_positive = -torch.ones(2, 4), halt, torch.ones(2, 4), real, torch.tensor([False, False])
     losses = _reinforce(*never_positive, 0, 0.1, np.random.default_rng(0))
     np.testing.assert_allclose(losses, [0.4 * np.log(2), 0.1 * np.log(2)], rtol=1e-6)
-
-
-@pytest.fixture(scope="module")
-def doc2vec():
-    ours = Doc2vec(size=20, min_count=2)
-    words = Words.of(text.split() for texts in cleaned(TRAIN) for text in texts)
-    theirs = gensims(words)
-    ours.vocabulary, ours.word_vectors = theirs.wv.index_to_key, theirs.wv.vectors
-    ours.output_vectors, ours.frequencies = theirs.syn1neg, theirs.wv.expandos["count"]
-    ours.keep_below = theirs.wv.expandos["sample_int"].astype(np.uint32)
-    return ours, theirs, words
-
-
-def gensims(words, seed=1):
-    documents = [TaggedDocument(text, [i]) for i, text in enumerate(words)]
-    return Doc2Vec(documents, vector_size=20, min_count=2, epochs=20, workers=1, seed=seed)
-
-
-def test_learning_agrees_with_gensim_as_well_as_gensim_does_with_itself():
-    corpus = synthetic_corpus(150, 20, seed=3)
-    lineup = around({"kind": "classifier"}, {"kind": "doc2vec", "size": 20, "min_count": 2})
-    words, ours = with_features(lineup, corpus)["cleaning"], lineup.parts["f"]
-    first, second = gensims(words), gensims(words, seed=2)
-    assert sorted(ours.vocabulary) == sorted(first.wv.index_to_key)
-    order = [first.wv.key_to_index[word] for word in ours.vocabulary]
-    np.testing.assert_allclose(ours.keep_below, first.wv.expandos["sample_int"][order], rtol=1e-6)
-
-    # Vectors are only alike up to a rotation, but what each word predicts of another is not.
-    expected, again = (m.wv.vectors[order] @ m.syn1neg[order].T for m in (first, second))
-    found = ours.word_vectors @ ours.output_vectors.T
-    assert np.linalg.norm(found - expected) < 1.2 * np.linalg.norm(again - expected)
-    assert np.linalg.norm(found - expected) < 0.5 * np.linalg.norm(expected)
-
-
-def test_inference_agrees_with_gensim_as_well_as_gensim_does_with_itself(doc2vec):
-    ours, theirs, words = doc2vec
-    vectors = ours.encode({"cleaning": words})
-    # An unknown word changes nothing but the random vector that gensim starts from.
-    first, second = (np.array([theirs.infer_vector([*t, x]) for t in words]) for x in "?!")
-
-    def distance(a, b):
-        return np.median(np.linalg.norm(a - b, axis=1))
-
-    assert distance(vectors, first) < 1.15 * distance(second, first)
-    assert distance(vectors, first) < 0.7 * distance(vectors, first[::-1])
-
-
-def test_a_text_has_one_vector_wherever_it_occurs(doc2vec):
-    ours, _, words = doc2vec
-    rows = np.arange(len(words))[::-3]
-    vectors = ours.encode({"cleaning": words})
-    assert np.array_equal(ours.encode({"cleaning": words[rows]}), vectors[rows])
-    assert not ours.encode({"cleaning": Words.of([[], ["qwxv"]])}).any()

@@ -97,6 +97,7 @@ def test_every_reading_equals_its_definition_in_training_and_in_a_stream(tiny):
 def test_they_keep_the_contract(tiny):
     scorers = SCORERS | {"reader": {"kind": "transformer", "path": tiny, "queue": "queue"}}
     scorers["latest"] = {"kind": "transformer", "path": tiny, "last": 2}
+    scorers["tuned"] = {"kind": "bert", "model": tiny, "queue": "queue", "window": 20, "epochs": 1}
     scorers["stack"] = {"kind": "ensemble", "members": list(scorers)}
     runs = [{"scorer": name, "policy": "threshold"} for name in ("stack", "reader")]
     check_lineup(screening(tiny, scorers) | {"runs": runs})
@@ -119,7 +120,7 @@ def test_readers_of_the_queue_run_only_when_it_changes(tiny, endpoint, tmp_path,
     endpoint.requests.clear()
     answers = [engine.step(corpus.round(number)).answers for number in range(len(texts))]
     assert len(classified) == len(endpoint.requests) == 3
-    assert classified[-1] == [tired, sleep, desk]
+    assert classified[-1] == f"{tired}\n{sleep}\n{desk}"
     assert f'"{tired}"\n"{sleep}"\n"{desk}"' in endpoint.prompts[-1]
     assert [run.scores for run in answers[-1]] == [run.scores for run in answers[3]]
 
