@@ -48,6 +48,8 @@ class _Alphabet(dict[int, str | None]):
 
 
 _ALPHABETS = {symbols: _Alphabet(symbols) for symbols in (False, True)}
+_ASCII = bytes(ord(_ALPHABETS[False][code] or " ") for code in range(256))
+_NOT_DIGITS = bytes(code for code in range(256) if code not in b"0123456789")
 
 
 def clean(text: str, symbols: bool = False) -> str:
@@ -78,8 +80,12 @@ def words_of(text: str, symbols: bool = False, revision: int = REVISION) -> list
         text = _LINK.sub(" weblink ", text)
     if "r/" in text:
         text = _SUBREDDIT.sub(" ", text)
-    text = unicodedata.normalize("NFC", _NUMBER.sub(" number ", text))
-    return text.translate(_ALPHABETS[symbols]).split()
+    is_ascii = text.isascii()  # Most posts are, and bytes are searched five times as fast.
+    if not is_ascii or text.encode().translate(None, delete=_NOT_DIGITS):
+        text = _NUMBER.sub(" number ", text)
+    if is_ascii and not symbols:
+        return text.encode().translate(_ASCII, delete=b"'").decode().split()
+    return unicodedata.normalize("NFC", text).translate(_ALPHABETS[symbols]).split()
 
 
 @dataclass
@@ -95,7 +101,7 @@ class Words:
         positions: dict[str, int] = defaultdict(count().__next__)
         ids, lengths = array("i"), []
         for words in texts:
-            ids.extend(map(positions.__getitem__, words))
+            ids.fromlist([positions[word] for word in words])
             lengths.append(len(words))
         return cls(list(positions), np.asarray(ids), offsets(lengths))
 

@@ -73,3 +73,8 @@ def test_a_word_before_a_semicolon_stays_a_word():
 def test_the_first_revision_is_what_old_models_were_trained_with():
     text = "#201;clair don&apos;t It #39;s amp; &amp;#201;"
     assert words_of(text, revision=1) == ["number", "clair", "don", "apos", "t", "its", "é"]
+
+
+@given(st.text(st.characters(max_codepoint=127)), st.booleans())
+def test_ascii_is_cleaned_as_any_other_text(text, symbols):
+    assert [*words_of(text, symbols), "é"] == words_of(f"{text} é", symbols)
