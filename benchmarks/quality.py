@@ -1,10 +1,8 @@
 """The built-in line-ups, trained on each task's training half and measured on its test half.
 
-Prints the tables of docs/quality.md. `--released` names a checkout of version 0.1.0, whose own
-code then trains its `default`. `--dir` keeps the models, so that a second run only measures.
+Prints the tables of docs/quality.md. `--dir` keeps the models, so that a second run only measures.
 """
 
-import os
 import subprocess
 import sys
 
@@ -18,19 +16,18 @@ from erisk_client.evaluation.bootstrap import Bootstrap, Estimate
 
 SYMPTOMS = {"cssrs": "self-harm", "severe": "self-harm"}
 AT_RISK = TASKS[:4]
-EVERYONE, PAPER, RELEASED = "alert on everyone", "the paper's ten runs", "`default` of 0.1.0"
+EVERYONE, PAPER = "alert on everyone", "the paper's ten runs"
 BEST = {"erde50": np.min, "f_latency": np.max, "ndcg100": np.max}
 SHOWN = ["precision", "recall", "f1", "erde5", "erde50", "f_latency"]
 
 
-def trained(corpus_file, lineup, *arguments, checkout=None):
-    out = corpus_file.with_name(f"{corpus_file.stem}-{'released' if checkout else lineup}")
+def trained(corpus_file, lineup, *arguments):
+    out = corpus_file.with_name(f"{corpus_file.stem}-{lineup}")
     if not out.exists():
         corpus = [] if lineup == "zero-shot" else [corpus_file]
         command = ["train", *corpus, "--lineup", lineup, "--out", out, *arguments]
-        environment = os.environ | ({"PYTHONPATH": checkout} if checkout else {})
         erisk = [sys.executable, "-P", "-m", "erisk_client"]
-        subprocess.run([*erisk, *map(str, command)], env=environment, check=True, stdout=sys.stderr)
+        subprocess.run([*erisk, *map(str, command)], check=True, stdout=sys.stderr)
     return Models.load(out)
 
 
@@ -40,8 +37,6 @@ def measure_task(task, given, folder):
     save({file: read_half(given.data, task, "train")}, force=True)
     symptoms = ["--symptoms", SYMPTOMS.get(task, "depression")]
     groups = {PAPER: [trained(file, "unsl-2021-t1"), trained(file, "unsl-2021-t2")]}
-    if given.released:
-        groups[RELEASED] = [trained(file, "default", checkout=given.released)]
     groups["`default`"] = [trained(file, "default")]
     groups["`screening`"] = [trained(file, "screening", *symptoms)]
     groups["`zero-shot`"] = [trained(file, "zero-shot", *symptoms)]
@@ -65,9 +60,9 @@ def best(runs, measure):
     return Estimate(BEST[measure]([estimate.value for estimate in estimates]), resampled)
 
 
-def mean_ratio(results, tasks, group, baseline, measure):
-    """The geometric mean over these tasks."""
-    pairs = [[best(results[task][name], measure) for name in (group, baseline)] for task in tasks]
+def mean_ratio(results, tasks, group, measure):
+    """The group's best over the paper's best: the geometric mean over these tasks."""
+    pairs = [[best(results[task][name], measure) for name in (group, PAPER)] for task in tasks]
     value = np.mean([np.log(ours.value / theirs.value) for ours, theirs in pairs])
     resampled = np.mean([np.log(ours.resampled / theirs.resampled) for ours, theirs in pairs], 0)
     return Estimate(np.exp(value), np.exp(resampled))
@@ -87,15 +82,14 @@ def print_best(results):
             print(row(task, group, *cells))
 
 
-def print_ratios(results, baselines):
-    print("\n" + row("Line-up", "Divided by", "Measure", *TASKS, "First four"))
-    print(row(*["---"] * (len(TASKS) + 4)))
+def print_ratios(results):
+    print("\n" + row("Line-up", "Measure", *TASKS, "First four"))
+    print(row(*["---"] * (len(TASKS) + 3)))
+    columns = [*([task] for task in TASKS), AT_RISK]
     for group in ("`screening`", "`default`"):
-        for baseline in baselines:
-            for measure, name in [("erde50", "ERDE50"), ("ndcg100", "NDCG@100")]:
-                columns = [*([task] for task in TASKS), AT_RISK]
-                ratios = [mean_ratio(results, tasks, group, baseline, measure) for tasks in columns]
-                print(row(group, baseline, name, *(shown(ratio, 2) for ratio in ratios)))
+        for measure, name in [("erde50", "ERDE50"), ("ndcg100", "NDCG@100")]:
+            ratios = [mean_ratio(results, tasks, group, measure) for tasks in columns]
+            print(row(group, name, *(shown(ratio, 2) for ratio in ratios)))
 
 
 def print_runs(results):
@@ -110,11 +104,11 @@ def print_runs(results):
 
 
 def main():
-    given = options(__doc__, released="")
+    given = options(__doc__)
     with workspace(given.dir) as folder:
         results = {task: measure_task(task, given, folder) for task in TASKS}
     print_best(results)
-    print_ratios(results, [RELEASED, PAPER] if given.released else [PAPER])
+    print_ratios(results)
     print_runs(results)
 
 

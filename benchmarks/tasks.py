@@ -1,12 +1,14 @@
 """The public corpora on which quality is measured, each in a training half and a test half."""
 
 import random
+from itertools import zip_longest
 
 import numpy as np
+from msgspec.structs import replace
 
 from erisk_client.corpus.read import read_corpus
 from erisk_client.data.corpus import Corpus
-from erisk_client.data.writing import Writing
+from erisk_client.data.writing import Comment, Writing
 from erisk_client.engine.engine import Engine
 
 TASKS = ["cssrs", "severe", "esconv", "diluted", "persuasion"]
@@ -19,6 +21,25 @@ def read_half(data, task, half):
     folder, variant = ("cssrs", "-severe") if task == "severe" else (task, "")
     labels = data / folder / f"{half}-labels{variant}.txt"
     return read_corpus([data / folder / f"{half}.jsonl.gz"], [labels]).without_threads()
+
+
+def esconv_with_replies(data, half):
+    """The supporter's next turn, which opens the next thread, is added as a reply to the seeker."""
+    folder = data / "esconv"
+    corpus = read_corpus([folder / f"{half}.jsonl.gz"], [folder / f"{half}-labels.txt"])
+    histories = {
+        subject: [answered(*pair) for pair in zip_longest(history, history[1:])]
+        for subject, history in corpus.histories.items()
+    }
+    return Corpus(histories, corpus.labels)
+
+
+def answered(writing, following):
+    if following is None:
+        return writing
+    thread, turn = writing.thread, following.thread
+    reply = Comment("reply", turn.author, body=turn.body, parent=thread.comments[-1].id)
+    return replace(writing, thread=replace(thread, comments=(*thread.comments, reply)))
 
 
 def diluted(corpus, unrelated):
