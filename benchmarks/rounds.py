@@ -38,10 +38,15 @@ def main():
         corpus = read_corpus([path])
         baseline = Baseline(read_corpus([training_corpus(given.data, folder)]))
         plain = streaming(baseline, corpus)
-        ours, _ = per_round(live(path, models), 1, given.rounds - 2)
+        measured = live(path, models)
+        ours, _ = per_round(measured, 1, given.rounds - 2)
+        early, _ = per_round(measured, 1, 12)
+        later, _ = per_round(measured, 12, given.rounds - 2)
         print(f"{given.subjects:,} subjects; {len(baseline.svm.support_)} support vectors")
         print(f"{'':34}{'s a round':>10}{'× ours':>8}")
         print(f"{'erisk run':34}{ours:10.3f}{1:8.1f}")
+        print(f"{'  rounds 2 to 12':34}{early:10.3f}{early / ours:8.1f}")
+        print(f"{'  later rounds':34}{later:10.3f}{later / ours:8.1f}")
         print(f"{'plain library streaming':34}{plain:10.3f}{plain / ours:8.1f}", flush=True)
         for number in (10, given.rounds):
             histories = [[w.text for w in h][:number] for h in corpus.histories.values()]

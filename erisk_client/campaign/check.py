@@ -21,6 +21,7 @@ from erisk_client.lab import wire
 from erisk_client.lab.client import RequestError, connect, next_step
 from erisk_client.lab.settings import Settings
 from erisk_client.lineup.models import Models
+from erisk_client.lineup.proof import check_proof
 from erisk_client.store.connect import check_sqlite, open_reading
 from erisk_client.store.disk import describe_disk
 from erisk_client.store.identity import stored_protocol
@@ -96,13 +97,15 @@ class Check:
 
     def _check_models(self) -> str:
         environment = _needed(self._environment, "the settings")
-        self._models = environment.load_models()
-        runs = len(self._models.runs)
-        return f"{environment.models} loads; the server must expect as many runs, {runs}"
+        folder = environment.require("models")
+        self._models = Models.load(folder, allow_code=environment.allow_code)
+        return f"{folder} loads; the server must expect as many runs, {len(self._models.runs)}"
 
     def _check_scoring(self) -> str:
         started = time.perf_counter()
-        subjects, steps = try_out(_needed(self._models, "the models"))
+        models = _needed(self._models, "the models")
+        check_proof(models)
+        subjects, steps = try_out(models)
         for answer in steps[-1].answers:
             wire.decode_answer(wire.encode_answer(subjects, answer))
         seconds = time.perf_counter() - started

@@ -166,10 +166,11 @@ class Launch:
     def _load(self) -> None:
         services = Services(self._checkpoints, reply_cache(), self._progress, current_retries())
         self.engine = Engine(self._models, services)
-        if self.rounds:
-            restore(self.engine, self.reader, self._models)
-        with self.timing_log.transaction():
-            self.writer.put_state_format(self.engine.layout, self._models.fingerprints)
+        restore(self.engine, self.reader, self._models)
+        # What made the stored state must stay on record, so that a rebuild sees any change.
+        if not self.rounds or self.reader.state_format() is None:
+            with self.timing_log.transaction():
+                self.writer.put_state_format(self.engine.layout, self._models.fingerprints)
         self.timing_log.lap()
         self.timing_log.stage = "other"
         self._round_began = self.timing_log.now()

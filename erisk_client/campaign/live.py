@@ -20,7 +20,7 @@ from erisk_client.lab.client import connect
 from erisk_client.lab.delivery.courier import Courier, Pending
 from erisk_client.lab.settings import Settings
 from erisk_client.lab.wire import Round, encode_answer
-from erisk_client.lineup.models import Models
+from erisk_client.lineup.models import Models, as_models
 from erisk_client.retry import Retries, using_retries
 from erisk_client.signals import Stopped, on_signals
 from erisk_client.store.identity import Identity, stored_protocol
@@ -79,14 +79,12 @@ def run(
         finished, rounds = run("models", "campaign.db", env_file="deploy.env")
     """
     started = started or time.time()
-    loaded = models if isinstance(models, Models) else None
     settings |= {"db": db, "server": server, "token": token, "protocol": protocol}
-    settings["models"] = loaded.folder if loaded else models
     with settings_in_force(settings, env_file) as environment, notifying(environment) as notify:
         path = environment.require("db")
         lab_settings = environment.lab_settings(stored_protocol(path))
         return run_campaign(
-            loaded or environment.load_models(),
+            as_models(models or environment.require("models"), environment.allow_code),
             lab_settings,
             path,
             max_rounds=max_rounds,

@@ -14,10 +14,11 @@ from erisk_client.campaign.settings import settings_in_force
 from erisk_client.corpus.read import Paths, as_corpus
 from erisk_client.data.corpus import Corpus
 from erisk_client.errors import InputError
-from erisk_client.lineup.models import Models
+from erisk_client.lineup.models import Models, as_models
 from erisk_client.store.identity import REPLAY, Identity, stored_campaign
 from erisk_client.store.migrations import older_readings
 from erisk_client.store.schema import DELIVERED
+from erisk_client.training.reuse import warn_if_trained_on
 
 
 def replay(
@@ -56,17 +57,18 @@ def replay(
     """
     check_max_rounds(max_rounds)
     started = started or time.time()
-    loaded = models if isinstance(models, Models) else None
-    settings |= {"db": db, "models": loaded.folder if loaded else models}
-    with settings_in_force(settings, env_file) as environment:
+    with settings_in_force(settings | {"db": db}, env_file) as environment:
         path = environment.require("db")
-        loaded, corpus = loaded or environment.load_models(), as_corpus(corpus)
+        loaded = as_models(models or environment.require("models"), environment.allow_code)
+        corpus = as_corpus(corpus)
         total = corpus.rounds
         if not total:
             raise InputError(f"{name}: has no writing to replay")
         asks_for_log = "log_format" in environment.model_fields_set
         log = Log(environment.log_format if asks_for_log else LogFormat.NONE)
         with launching(path, loaded, _identify(corpus, loaded, path, name), log, started) as launch:
+            if not launch.rounds:
+                warn_if_trained_on(corpus, loaded)
             for number in range(launch.rounds, total)[:max_rounds]:
                 launch.timing_log.round = number
                 launch.report(launch.play(number, corpus.round(number), DELIVERED))

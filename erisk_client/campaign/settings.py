@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from dotenv.parser import Binding, parse_stream
 from pydantic import BaseModel, Field, SecretStr, ValidationError, field_validator
@@ -19,9 +19,6 @@ from erisk_client.lab.protocols import Protocol
 from erisk_client.lab.settings import SHORTEST_TOKEN, Secret, Settings
 from erisk_client.retry import Retries, using_retries
 from erisk_client.signals import on_signals
-
-if TYPE_CHECKING:
-    from erisk_client.lineup.models import Models
 
 _MAX_BYTES = 1_000_000
 _ANOTHER_SETTING = re.compile(r"ERISK_[A-Z_]+\s*=", re.IGNORECASE)
@@ -72,12 +69,6 @@ class Environment(BaseModel):
                 f"no {name}: {option}set {variable(name)} in the environment or an --env-file"
             )
         return value
-
-    def load_models(self) -> "Models":
-        folder = self.require("models")
-        from erisk_client.lineup.models import Models  # Slow, and most commands need none.
-
-        return Models.load(folder, allow_code=self.allow_code)
 
     def without_token(self, message: str) -> str:
         """A slip in an env file can put the token in a path, and so in a message."""

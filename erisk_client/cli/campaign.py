@@ -196,5 +196,6 @@ def rebuild(
         path, folder = environment.require("db"), environment.require("models")
         from erisk_client.campaign.rebuild import rebuild
 
-        rounds = rebuild(path, folder, everything=everything, allow_code=environment.allow_code)
+        settings = environment.model_dump(exclude={"db", "models"})
+        rounds = rebuild(path, folder, everything=everything, **settings)
     print(printable(f"Rebuilt up to round {rounds - 1}. Resume with --models {folder}"))

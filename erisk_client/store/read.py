@@ -193,8 +193,8 @@ class Reader:
         def read() -> list[list[Row]]:
             return [driver.execute(query, values).fetchall() for query in (of_rows, of_checksums)]
 
-        if "check_still_ours" in self.connection.info:  # The writer's, so nobody else writes.
-            with translated(self.path):
+        if lock := self.connection.info.get("lock"):  # The writer's, so nobody else writes.
+            with lock, translated(self.path):
                 rows, checksums = read()
         else:
             rows, checksums = read_consistently(driver, self.path, read)

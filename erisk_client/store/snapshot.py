@@ -27,7 +27,6 @@ from sqlalchemy.exc import MultipleResultsFound
 from erisk_client.data.writing import Writing
 from erisk_client.engine.state import Answer
 from erisk_client.errors import InputError
-from erisk_client.model.scorer import UNUSABLE
 from erisk_client.store import schema
 from erisk_client.store.connect import open_reading
 from erisk_client.store.disk import DamagedError, damaged_file
@@ -60,16 +59,6 @@ class StoredRound(NamedTuple):
     number: int
     committed: float
     active: int
-
-
-class UnusableReplies(NamedTuple):
-    scorer: str
-    unusable: int
-    replies: int
-
-    def __str__(self) -> str:
-        share = f"{self.unusable:,} of {self.replies:,} replies"
-        return f"{self.scorer}: {share} were unusable, and left their subjects' scores as they were"
 
 
 @contextmanager
@@ -163,14 +152,6 @@ class Snapshot(Reader):
         for part, what, total in map(tuple, self._execute(query)):
             totals.setdefault(part, {})[what] = total
         return totals
-
-    def unusable_replies(self) -> list[UnusableReplies]:
-        """For each scorer that has had any, over all rounds."""
-        return [
-            UnusableReplies(scorer, n[UNUSABLE], n.get("calls", 0) + n.get("cached", 0))
-            for scorer, n in self.usage().items()
-            if n.get(UNUSABLE)
-        ]
 
     def timings(self, rounds: range | None = None) -> Sequence[Row[*tuple[Any, ...]]]:
         self._check_types(schema.timings)

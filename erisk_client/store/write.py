@@ -80,6 +80,7 @@ def open_writing(path: Path) -> Iterator[Connection]:
         files = [path.absolute()] if is_shared(path) else [path.absolute(), beside(path, "-wal")]
         opened = {file: file.stat() for file in files}
         connection.info["check_still_ours"] = partial(_check_still_ours, opened, claim)
+        connection.info["lock"] = threading.RLock()  # Scorers' threads read histories on it too.
         try:
             yield connection
         except MovedError as error:
@@ -228,7 +229,7 @@ class Writer:
         self.path = path
         self._driver = driver_of(connection)
         self._check_still_ours = connection.info["check_still_ours"]
-        self._lock = threading.Lock()
+        self._lock = connection.info["lock"]
         self._next_checkpoint = 0.0
         self._log = beside(path, "-wal")
         self._round_bytes = 0
