@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from msgspec import Meta
@@ -27,6 +27,8 @@ class Classifier(BuiltIn, Scorer):
     Linear and RBF models need only the summary's products with a fixed `basis`: the weights, or
     the support vectors. On tf-idf, these are kept up to date from the new terms alone.
     """
+
+    steps_while_fitting: ClassVar[bool] = True
 
     feature: str | Annotated[list[str], Meta(min_length=2, max_length=32)]
     model: str = "logistic"
