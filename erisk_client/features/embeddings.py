@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from erisk_client.cache import Cache
+from erisk_client.data.text import Text, passages_of
 from erisk_client.errors import EriskError
 from erisk_client.features import pretrained
 from erisk_client.features.pretrained import Model, Pretrained, Tokenizer
@@ -43,6 +44,22 @@ class _SentenceModel(Model):
 
     def forward(self, inputs: dict[str, Any]) -> Any:
         return self.network(inputs)["sentence_embedding"][:, : self.network.truncate_dim]
+
+    def cuts_own_words(self, text: Text) -> bool:
+        """Whether the token limit could cut the subject's words before other people's."""
+        if self.is_static:
+            return False
+        # Context comes after the subject's words, where most tokenizers cut.
+        cuts_the_start = self.network.tokenizer.truncation_side == "left"
+        return text == "thread" or (text == "context" and cuts_the_start)
+
+    def prompt_tokens(self) -> int:
+        """How many a default prompt or a chat template adds to each text."""
+        network = self.network
+        prompt = network.prompts.get(network.default_prompt_name) or ""
+        prepare = network.preprocess if hasattr(network, "preprocess") else network.tokenize
+        bare = self.tokenizer.wrap(self.tokenizer.tokens(["a"])[0])
+        return max(len(prepare([prompt + "a"])["input_ids"][0]) - len(bare), 0)
 
     def by_library(self, texts: list[str]) -> Floats:
         if not self.is_static:
@@ -132,7 +149,15 @@ class Embeddings(Embedder, Vectors):
         return self.dimensions
 
     def encode(self, source: Texts) -> Floats:
-        return self.embed(source.texts, source)
+        if source.text not in pretrained.MIXED_TEXTS:
+            return self.embed(source.texts, source)
+        model = self._model
+        assert isinstance(model, _SentenceModel)
+        if not model.cuts_own_words(source.text):
+            return self.embed(source.texts, source)
+        taken = model.prompt_tokens()
+        passages = (passages_of(writing, source.text) for writing in source.writings)
+        return self.embed([model.tokenizer.fit([each], taken) for each in passages], source)
 
 
 def _keep_vectors(folder: Path, texts: list[str], vectors: Floats) -> None:

@@ -35,6 +35,9 @@ AS_STORED = {"torch_dtype": "auto"}
 OURS, LIBRARY, SINGLE = "ours", "library", "single"
 """How texts are batched: by our encoder, by the library, or not at all."""
 
+MIXED_TEXTS = ("thread", "context")
+"""The values of `text` under which other people's words compete for room with the subject's."""
+
 _LIBRARY_BATCH = 32
 _TRIAL_TEXTS = [
     "No.",
@@ -94,7 +97,9 @@ class Tokenizer:
         def length(texts: list[str]) -> int:
             return len(self._ids(self.as_text("\n".join(texts))))
 
-        return "\n".join(fit(writings, self.room - taken, length))
+        if all(passage.own and not passage.mark for each in writings for passage in each):
+            return "\n".join(passage.text for each in writings for passage in each)
+        return "\n".join(fit(writings, max(self.room - taken, 0), length))
 
     def _ids(self, text: str) -> list[int]:
         ids: list[int] = self.library(text, add_special_tokens=False)["input_ids"]

@@ -7,7 +7,7 @@ A mean over a long history drowns the few sentences that matter. `profile`, `que
 import math
 import re
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -17,9 +17,10 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import ArrayLike
 
+from erisk_client.data.text import MAX_TEXT, Passage, passages_of
 from erisk_client.features.embeddings import Embedder
 from erisk_client.formats.entities import restore_entities
-from erisk_client.model.arrays import Floats, Ints, Sparse, offsets, ranges
+from erisk_client.model.arrays import Bools, Floats, Ints, Sparse, ranges
 from erisk_client.model.feature import Representation
 from erisk_client.model.inputs import Texts
 from erisk_client.model.part import BuiltIn, Origin, Part, State
@@ -40,11 +41,22 @@ def sentences_of(text: str) -> list[str]:
     return sentences
 
 
+def _nearest_passages(passages: list[Passage]) -> Iterator[Passage]:
+    """Up to `MAX_TEXT` characters of them: the subject's first, and then the nearest."""
+    room = MAX_TEXT
+    for passage in sorted(passages, key=lambda passage: passage.distance):
+        if room > 0:
+            yield passage._replace(text=passage.text[:room])
+        room -= len(passage.text)
+
+
 @dataclass(frozen=True)
 class Embedded:
     """The sentences of some writings. Taking rows of it, which are writings, copies no sentence."""
 
     texts: list[str]
+    is_own: Bools
+    """Whether the subject wrote it."""
     vectors: Floats
     """Of length 1, in float16."""
     similarities: Floats
@@ -96,11 +108,15 @@ class Sentences(Embedder, Representation):
         self.symptom_vectors = self.embed(list(self.descriptions.values()), unit_length=True)
 
     def encode(self, source: Texts) -> Embedded:
-        return self._embedded(source.texts, source)
+        if source.text == "own":
+            return self._embedded(([Passage(text)] for text in source.texts), source)
+        passages = (passages_of(writing, source.text) for writing in source.writings)
+        return self._embedded(map(_nearest_passages, passages), source)
 
     def matches(self, texts: Sequence[str]) -> list[Match]:
         """Every sentence of one subject's writings, the nearest to a symptom first."""
-        embedded, names = self._embedded(texts), list(self.descriptions)
+        embedded = self._embedded([Passage(text)] for text in texts)
+        names = list(self.descriptions)
         found = []
         for writing, sentences in enumerate(embedded.by_writing()):
             for at in sentences:
@@ -121,16 +137,25 @@ class Sentences(Embedder, Representation):
         state["weight"] += weights
         return _means(state["sum"], state["weight"])
 
-    def _embedded(self, texts: Sequence[str], source: Texts | None = None) -> Embedded:
-        by_writing = [sentences_of(text) for text in texts]
-        sentences = [sentence for own in by_writing for sentence in own]
+    def _embedded(
+        self, writings: Iterable[Iterable[Passage]], source: Texts | None = None
+    ) -> Embedded:
+        sentences: list[str] = []
+        is_own: list[bool] = []
+        starts = [0]
+        for passages in writings:
+            for passage in passages:
+                new = sentences_of(passage.text)
+                sentences += new
+                is_own += [passage.own] * len(new)
+            starts.append(len(sentences))
         vectors = self.embed(sentences, source, unit_length=True)
         similarities = np.empty((len(sentences), len(self.descriptions)), np.float32)
         for start in range(0, len(sentences), _AT_ONCE):
             rows = slice(start, start + _AT_ONCE)
             similarities[rows] = vectors[rows].astype(float) @ self.symptom_vectors.T
-        counts = np.array([len(own) for own in by_writing], np.int64)
-        return Embedded(sentences, vectors, similarities, offsets(counts)[:-1], counts)
+        places = np.array(starts[:-1], np.int64), np.diff(starts)
+        return Embedded(sentences, np.array(is_own, bool), vectors, similarities, *places)
 
     def _weighted_sums(self, embedded: Embedded, groups: Iterator[Ints]) -> tuple[Floats, Floats]:
         sums, totals = [], []

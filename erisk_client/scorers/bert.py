@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from erisk_client.data.text import Text, passages_of, text_of
+from erisk_client.data.writing import Writing
 from erisk_client.features import pretrained
 from erisk_client.features.pretrained import Model, Tokenizer
 from erisk_client.features.queue import Queue
 from erisk_client.model.arrays import Floats, Ints, Progress
-from erisk_client.model.inputs import Batch, Examples, prefixes
+from erisk_client.model.inputs import Batch, Examples, Texts, prefixes
 from erisk_client.model.part import Origin, Positive, Size, State
 from erisk_client.scorers.transformer import (
     SequenceClassifier,
@@ -88,11 +90,13 @@ class Bert(SequenceScorer):
             return super().step(batch, state)
         tokenizer = self._model.tokenizer
         windows = []
-        for row, new in enumerate(tokenizer.tokens(batch.texts)):
+        for row, new in enumerate(tokenizer.tokens(_lasting_texts(batch))):
             old = state["tokens"][row, : state["length"][row]].tolist()
             window = (old + new)[-self.window :]
             state["tokens"][row, : len(window)] = window
             state["length"][row] = len(window)
+            if batch.text in pretrained.MIXED_TEXTS:
+                window = self._with_others(tokenizer, old, batch.writings[row], batch.text)
             windows.append(tokenizer.wrap(window))
         return self._encoder(windows, batch.progress)[:, self.column]
 
@@ -113,20 +117,33 @@ class Bert(SequenceScorer):
         if self.queue:
             queue, embedded = self._parts[self.queue], data[self.queue]
             assert isinstance(queue, Queue)
-            for kept in queue.after(embedded, data.spans(subjects, read)):
-                yield from tokenizer.tokens(["\n".join(embedded.texts[at] for at in kept)])
+            for passages in queue.passages_after(embedded, data.spans(subjects, read)):
+                yield from tokenizer.tokens([tokenizer.fit([passages])])
             return
+        is_mixed = data.text in pretrained.MIXED_TEXTS
+        texts = _lasting_texts(data)
         for start, count in zip(data.starts[subjects], read, strict=True):
-            texts = data.texts[start : start + count]
+            own, writings = texts[start : start + count], data.writings[start : start + count]
             if self.last:
-                yield from tokenizer.tokens([self.document(tokenizer, texts)])
+                yield from tokenizer.tokens([self.document(tokenizer, writings, own, data.text)])
+            elif is_mixed:
+                earlier = self._latest_tokens(tokenizer, own[:-1])
+                yield self._with_others(tokenizer, earlier, writings[-1], data.text)
             else:
-                yield self._latest_tokens(tokenizer, texts)
+                yield self._latest_tokens(tokenizer, own)
 
     def _latest_tokens(self, tokenizer: Tokenizer, texts: Sequence[str]) -> list[int]:
         # A text has a token or more, so no earlier text can reach into the window.
         latest = [text for text in texts if text][-self.window :] or [""]
         return list(chain.from_iterable(tokenizer.tokens(latest)))[-self.window :]
+
+    def _with_others(
+        self, tokenizer: Tokenizer, earlier: list[int], writing: Writing, text: Text
+    ) -> list[int]:
+        """The subject's earlier tokens, and then the new writing with what fits of its thread."""
+        taken = len(earlier) + tokenizer.room - self.window
+        (new,) = tokenizer.tokens([tokenizer.fit([passages_of(writing, text)], taken)])
+        return (earlier + new)[-self.window :]
 
     def _fine_tune(
         self,
@@ -168,3 +185,10 @@ class Bert(SequenceScorer):
             torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
             within_memory(lambda _: optimiser.step(), 1)
             schedule.step()
+
+
+def _lasting_texts(source: Texts) -> Sequence[str]:
+    """What stays in the window. Beside the subject's words, other people's last for one round."""
+    if source.text in pretrained.MIXED_TEXTS:
+        return [text_of(writing) for writing in source.writings]
+    return source.texts

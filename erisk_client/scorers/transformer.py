@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from erisk_client.data.text import Passage, Text, passages_of
+from erisk_client.data.writing import Writing
 from erisk_client.features import pretrained
 from erisk_client.features.pretrained import Model, Pretrained, Tokenizer
 from erisk_client.model.arrays import Floats
@@ -16,7 +18,7 @@ from erisk_client.model.inputs import Batch
 from erisk_client.model.part import Count, Origin, State
 from erisk_client.model.scorer import LOWEST_SCORE, Scorer
 from erisk_client.scorers.labels import Label, positive_column
-from erisk_client.scorers.posts import ReadsPosts, latest
+from erisk_client.scorers.posts import ReadsPosts
 
 
 def load_classifier(source: str, **options: Any) -> tuple[Any, Any]:
@@ -111,9 +113,10 @@ class SequenceScorer(ReadsPosts, Pretrained, Scorer):
     def step(self, batch: Batch, state: State) -> Floats:
         tokenizer = self._model.tokenizer
         if not self.queue:
-            return self._classify(
-                [self.document(tokenizer, own.texts) for own in batch.histories], batch
-            )
+            documents = [
+                self.document(tokenizer, own, own.texts, batch.text) for own in batch.histories
+            ]
+            return self._classify(documents, batch)
         queues = batch[self.queue]
         versions = np.array([queue.version for queue in queues])
         changed = np.flatnonzero(versions != state["queue version"])
@@ -121,18 +124,27 @@ class SequenceScorer(ReadsPosts, Pretrained, Scorer):
         batch.count("skipped", len(batch) - len(changed))
         scores = batch.last_scores.copy()
         if len(changed):
-            scores[changed] = self._classify(
-                ["\n".join(queues[row].sentences) for row in changed], batch
-            )
+            documents = [tokenizer.fit([queues[row].passages]) for row in changed]
+            scores[changed] = self._classify(documents, batch)
         return scores
 
-    def document(self, tokenizer: Tokenizer, texts: Sequence[str]) -> str:
-        """Only the texts that can reach into the token limit, since a word has a token or more."""
-        count, words = 0, 0
-        while count < min(len(texts), self.last or len(texts)) and words <= tokenizer.room:
-            count += 1
-            words += len(texts[-count].split())
-        return "\n".join(latest(texts, count))
+    def document(
+        self, tokenizer: Tokenizer, writings: Sequence[Writing], texts: Sequence[str], text: Text
+    ) -> str:
+        """What is read of a history, which is given both as writings and as their texts."""
+        chosen: list[list[Passage]] = []
+        words = 0
+        for back in range(1, min(len(texts), self.last or len(texts)) + 1):
+            if text in pretrained.MIXED_TEXTS:
+                chosen.append(passages_of(writings[-back], text))
+            elif texts[-back]:
+                chosen.append([Passage(texts[-back])])
+            else:
+                continue
+            words += sum(len(passage.text.split()) for passage in chosen[-1] if passage.own)
+            if words > tokenizer.room:
+                break  # A word has a token or more, so no earlier writing can reach into the limit.
+        return tokenizer.fit(chosen[::-1])
 
     def _classify(self, documents: list[str], batch: Batch) -> Floats:
         return self._model.run(documents, self._batching, batch.progress)[:, self.column]
