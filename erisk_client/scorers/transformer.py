@@ -101,6 +101,10 @@ class SequenceScorer(ReadsPosts, Pretrained, Scorer):
     column = 1
     """The positive label's."""
 
+    @property
+    def remembers(self) -> bool:
+        return bool(self.queue) or not self.reads_history
+
     def store(self, tokenizer: Any, network: Any) -> None:
         self.network = pretrained.scratch_folder()
         pretrained.in_precision(network, self.precision).save_pretrained(self.network)
