@@ -144,9 +144,8 @@ class Courier:
         if not state.posts or pending.seen_at is None:
             return
         shows_at = state.posts[-1].ended + state.advance_takes
-        if pending.seen_at < shows_at and state.watches[run].is_worth_a_wait(
-            now, self._poller.settle
-        ):
+        worth_it = state.watches[run].is_worth_a_wait(now, self._poller.settle)
+        if worth_it and pending.seen_at < shows_at:
             reason = f"round {pending.number}: run {run} is watched, so it goes last"
             raise NotYetError(reason, max(shows_at - now, 0))
 

@@ -111,9 +111,9 @@ class AnswerSheet:
             raise RefusalError(f"unknown subject {error}") from None
         counts = np.bincount(ids, minlength=len(self._ids))
         if counts.max() > 1:
-            subject = self.subjects[counts.argmax()]
+            subject = self.subjects[int(counts.argmax())]
             raise RefusalError(f"{counts.max()} entries for {subject!r}; each subject needs 1")
-        if missing := [self.subjects[id_] for id_ in np.flatnonzero(counts == 0)]:
+        if missing := [self.subjects[id_] for id_ in np.flatnonzero(counts == 0).tolist()]:
             names = ", ".join(map(repr, missing[:_MOST_NAMED]))
             more = ", ..." if len(missing) > _MOST_NAMED else ""
             raise IncompleteAnswerError(f"{len(missing)} of {len(counts)} subjects: {names}{more}")
