@@ -49,7 +49,7 @@ _QUESTIONS = [
     ("Small wins", "Tell us about something that you made or fixed."),
     ("New here", "What do you all do in your spare time?"),
 ]
-_REPLIES = ["Nice work!", "Could you post a picture?", "I tried that last year.", "Sounds fun."]
+_REPLIES = ["Nice work!", "Do post a picture.", "I tried that last year.", "Sounds fun."]
 _CONCERNED = ["Are you getting enough rest?", "Try an early night.", "Take it easy, will you?"]
 _ASIDES = ["I was about to say the same.", "Good point.", "I never sleep before a trip either."]
 _NEIGHBOURS = [f"synthetic-neighbour{number}" for number in range(20)]

@@ -204,3 +204,15 @@ def test_the_farthest_words_go_first_under_any_measure(writings, text, room, len
     )
     assert sorted(marks) == sorted(each[-1] for each in nearest_first[: len(marks)])
     assert all(each[0] > 0 for each in nearest_first[len(marks) :])
+
+
+def test_the_page_on_threads_runs_as_written(root, tmp_path, shell):
+    page = (root / "docs" / "threads.md").read_text()
+    (tmp_path / "example.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    *shown, f1 = shell("python example.py").stdout.splitlines()
+    assert any("Subject" in line for line in shown)
+    assert float(f1) > 0.4  # That of alerting on everyone.
+
+    comments = (said("a", "ann", "Long week.", "t"), said("b", "cyd", "Are you ok?", "a"))
+    thread = Thread("t", "bob", "", "Friday chat", "How was your week?", comments)
+    assert f"```text\n{transcript(from_thread('ann', thread))}\n```" in page
