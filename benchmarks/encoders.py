@@ -8,9 +8,8 @@ import json
 
 import numpy as np
 import tomli_w
-import torch
 from sentence_transformers import SentenceTransformer
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers import pipeline
 
 from benchmarks.measuring import measure, timed
 from benchmarks.tasks import row
@@ -24,10 +23,13 @@ from benchmarks.workload import (
 )
 from erisk_client import Models, read_corpus
 from erisk_client.engine.engine import Engine
+from erisk_client.features.encoder import device, has_bfloat16
+from erisk_client.features.sentences import sentences_of
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 ROUNDS = 4  # The first, which loads the model, is not timed.
 WINDOW = 48
+PRECISIONS = ("bfloat16", "float32")
 
 
 def trained(folder, name, scorer, feature=None):
@@ -46,21 +48,15 @@ def ours(stream, models):
 
 
 def plain_classifier(network_folder, texts, max_tokens):
-    """Batches of 32 texts of like length, as sentence-transformers makes them."""
-    tokenizer = AutoTokenizer.from_pretrained(network_folder, truncation_side="left")
-    network = AutoModelForSequenceClassification.from_pretrained(network_folder)
-    order = np.argsort([len(text) for text in texts])
-    cut = {"truncation": True, "max_length": max_tokens, "padding": True, "return_tensors": "pt"}
-
-    def classify():
-        scores = np.empty(len(texts))
-        with torch.inference_mode():
-            for rows in np.split(order, range(32, len(order), 32)):
-                logits = network(**tokenizer([texts[i] for i in rows], **cut)).logits
-                scores[rows] = logits.softmax(-1)[:, 1]
-        return scores
-
-    return timed(classify)
+    """The library's pipeline at its best: in batches of 32 texts of like length."""
+    classify = pipeline("text-classification", str(network_folder), top_k=None, batch_size=32)
+    classify.tokenizer.truncation_side = "left"
+    by_length = sorted(texts, key=len)
+    seconds, found = timed(lambda: classify(by_length, truncation=True, max_length=max_tokens))
+    scores = {}
+    for text, labels in zip(by_length, found, strict=True):
+        scores[text] = {each["label"]: each["score"] for each in labels}["LABEL_1"]
+    return seconds, np.array([scores[text] for text in texts])
 
 
 def last_scores(models, corpus):
@@ -73,20 +69,30 @@ def show(kind, precision, plain, seconds, agreement):
     print(row(f"`{kind}`", precision, *times, agreement), flush=True)
 
 
-def compare_embeddings(folder, stream, corpus):
-    texts = [writing.text for writing in corpus.round(ROUNDS - 1)]
+def compare_embedders(folder, stream, corpus):
+    writings = [writing.text for writing in corpus.round(ROUNDS - 1)]
+    sentences = [sentence for text in writings for sentence in sentences_of(text)]
     library = SentenceTransformer(MINILM)
-    library.encode(texts[:32])
-    plain, expected = timed(library.encode, texts)
-    for precision in ("bfloat16", "float32"):
-        feature = {"kind": "embeddings", "precision": precision}
-        models = trained(
-            folder, f"mean-{precision}", {"kind": "classifier", "feature": "f"}, feature
-        )
-        vectors = Models.load(models).parts["f"].embed(texts[:500])
-        cosines = (vectors * expected[:500]).sum(axis=1) / np.linalg.norm(vectors, axis=1)
-        agreement = f"median cosine {np.median(cosines):.5f}"
-        show("embeddings", precision, plain, ours(stream, models), agreement)
+    library.encode(writings[:32])
+    for kind, texts in [("embeddings", writings), ("sentences", sentences)]:
+        plain, expected = timed(library.encode, texts)
+        for precision in PRECISIONS:
+            scorer, feature = (
+                {"kind": "classifier", "feature": "f"},
+                {"kind": kind, "precision": precision},
+            )
+            models = trained(folder, f"{kind}-{precision}", scorer, feature)
+            vectors = Models.load(models).parts["f"].embed(texts[:500], unit_length=True)
+            cosines = (vectors * expected[:500]).sum(axis=1) / np.linalg.norm(
+                vectors.astype(float), axis=1
+            )
+            show(
+                kind,
+                precision,
+                plain,
+                ours(stream, models),
+                f"median cosine {np.median(cosines):.5f}",
+            )
 
 
 def compare_classifiers(folder, stream, corpus):
@@ -100,7 +106,7 @@ def compare_classifiers(folder, stream, corpus):
         (transformer, [own[-1] for own in histories], 512),
     ]:
         plain, expected = plain_classifier(network, texts, max_tokens)
-        for precision in ("bfloat16", "float32"):
+        for precision in PRECISIONS:
             kind = scorer["kind"]
             models = trained(folder, f"{kind}-{precision}", scorer | {"precision": precision})
             gap = np.abs(last_scores(models, sample) - expected[:100]).max()
@@ -133,10 +139,12 @@ def main():
         resample(given.data, folder / "small.jsonl", [2] * 40)
         stream = even_corpus(given.data, folder, given.subjects, ROUNDS)
         corpus = read_corpus(stream)
+        if not has_bfloat16(device()):
+            print(f"This {device().type} has no bfloat16, so those rows run as float32.\n")
         print(row("Kind", "Precision", "Library, s", "Ours, s", "Times faster", "Agreement"))
         print(row("---", "---", "---:", "---:", "---:", "---"))
-        if given.only in ("", "embeddings"):
-            compare_embeddings(folder, stream, corpus)
+        if given.only in ("", "embedders"):
+            compare_embedders(folder, stream, corpus)
         if given.only in ("", "classifiers"):
             compare_classifiers(folder, stream, corpus)
         if given.only in ("", "screening"):
