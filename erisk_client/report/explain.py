@@ -241,7 +241,10 @@ def _matches(why: Why, models: "Models") -> list[SymptomMatch]:
     for name in why.run.parts:
         feature = models.parts[name]
         if isinstance(feature, Sentences):
-            texts = [text_of(move.writing, models.text_of(name)) for move in why.moves]
+            text = models.text_of(name)
+            if text in ("thread", "context"):  # Others' sentences would pass for the subject's.
+                text = "own"
+            texts = [text_of(move.writing, text) for move in why.moves]
             for writing, sentence, symptom, similarity in feature.matches(texts):
                 found.append(SymptomMatch(why.moves[writing].round, sentence, symptom, similarity))
     return sorted(found, key=lambda match: -match.similarity)

@@ -289,8 +289,11 @@ def alerts_over_time(campaign: Snapshot, truth: Truth | None) -> Plot:
                 steps = np.unique([1, *alerts, last])
                 totals = np.searchsorted(alerts, steps, side="right")
                 label = f"Run {run}" if axes is grid[0] else None
-                line = _LINES[run % len(_LINES)] | {"marker": "o" if last == 1 else None}
-                axes.step(steps, totals, where="post", label=label, clip_on=False, **line)
+                line = _LINES[run % len(_LINES)]
+                dot = "o" if last == 1 else None
+                axes.step(
+                    steps, totals, where="post", label=label, marker=dot, clip_on=False, **line
+                )
             axes.set(title=title, ylabel="Subjects alerted on")
             axes.set_ylim(0, max((delays > 0).sum(-1).max(), 1) * 1.06)
             axes.yaxis.set_major_locator(round_ticks(6))

@@ -77,7 +77,7 @@ class Report:
 
     def save(self, out: Path, folder: Path | None, form: str, narrow: bool, force: bool) -> None:
         """Writes the page, and each figure if given a `folder`. A refusal leaves all unwritten."""
-        plots = {}
+        plots: dict[Path, Plot] = {}
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
             for items in self.sections.values():
