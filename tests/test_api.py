@@ -5,7 +5,7 @@ import pytest
 import erisk_client
 from erisk_client import Writing, time_of
 
-WITHOUT_EXAMPLE = {"State", "ContractError"}
+WITHOUT_EXAMPLE = {"State"}
 
 
 @pytest.mark.parametrize("name", sorted(set(erisk_client.__all__) - WITHOUT_EXAMPLE))
@@ -36,3 +36,10 @@ def test_a_writings_time_is_in_utc_and_a_day_alone_is_not_midnight(date, hour):
 def test_labels_of_the_wrong_type_are_named():
     with pytest.raises(erisk_client.EriskError, match="one path or a dict, not a list"):
         erisk_client.compare(["a.db"], ["labels.txt"])
+
+
+@pytest.mark.parametrize("name", ["Scorer", "SubjectScorer", "Feature", "Vectors", "Policy"])
+def test_a_base_class_has_only_documented_names(name, root):
+    manual = (root / "docs" / "python.md").read_text()
+    names = [each for each in dir(getattr(erisk_client, name)) if not each.startswith("__")]
+    assert [each for each in names if f"`{each}" not in manual] == []

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.sparse import csr_matrix
 
 from erisk_client import Scorer, SubjectScorer, TryAgainError, Writing
 from erisk_client.cache import Cache
@@ -347,3 +348,19 @@ def test_a_scorer_that_exits_does_not_pass_for_a_finished_campaign(kind):
     work = map(leave, [0]) if kind is Flaky else leave
     with pytest.raises(PartError, match=r"'own' raised SystemExit at test_subjects\.py"):
         Engine(plan_of(kind, work)).step(ROUND)
+
+
+class Counts(Scorer):
+    def step(self, batch, state):
+        batch.tally.add(batch.ids, csr_matrix(np.ones((len(batch), 1), int)))
+        for memory in batch.memory:
+            memory["steps"] = memory.get("steps", 0) + 1
+        if next(self._work):
+            raise TryAgainError
+        return batch.tally.rows(batch.ids, 1).toarray()[:, 0] * 10 + batch.memory[0]["steps"]
+
+
+def test_a_retry_rolls_back_term_counts_and_memories_too():
+    engine = Engine(plan_of(Counts, iter([False, True, True, False])), Services(retries=QUICKLY))
+    engine.step(ROUND)
+    assert scores_of(engine.step(ROUND)) == [22] * 6

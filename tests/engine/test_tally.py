@@ -27,3 +27,19 @@ def test_a_tally_equals_a_dense_sum_and_so_does_one_restored_in_any_order(seed, 
     seen = np.arange(ids.max() + 1)
     for each in (tally, restored):
         assert (each.rows(seen, width).toarray() == dense[seen]).all()
+
+
+@given(st.lists(st.lists(st.integers(0, 40), max_size=30), min_size=2, max_size=4))
+def test_a_roll_back_leaves_the_counts_as_they_were(rounds):
+    tally, ids = Tally(), np.zeros(1, int)
+    for number, terms in enumerate(rounds):
+        counts = csr_matrix(np.bincount(np.array(terms, int), minlength=41)[None])
+        tally.add(ids, counts * 3)
+        tally.roll_back()
+        tally.add(ids, counts)
+        tally.take_added()
+        tally.roll_back()
+        so_far = np.array([term for own in rounds[: number + 1] for term in own], int)
+        found = tally.rows(ids, 41)
+        assert found.toarray()[0].tolist() == np.bincount(so_far, minlength=41).tolist()
+        assert found.nnz == len(set(so_far))

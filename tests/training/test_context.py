@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from erisk_client import Comment, Corpus, Thread, Vectors, time_of, train
+from erisk_client import Comment, Corpus, SubjectScorer, Thread, Vectors, time_of, train
 from erisk_client.errors import InputError
 from erisk_client.formats.threads import from_thread
 from erisk_client.training.reuse import Record
-from tests.streams import streamed
+from tests.streams import TRAIN, streamed
 
 
 def reply(subject, label, day):
@@ -70,3 +70,57 @@ def test_a_feature_reads_dates_in_training_as_in_a_campaign(tmp_path):
         "runs": [{"scorer": "linear", "policy": "threshold", "aim": "f1"}],
     }
     assert separates(streamed(train(CORPUS, tmp_path / "models", lineup=tables), CORPUS)[-1])
+
+
+def answered(subject, label):
+    """Only what others reply tells the classes apart."""
+    comment = Comment("c", "host", "", "You sound tired." if label else "Well done.", "t")
+    return from_thread(subject, Thread("t", subject, "", "", "Long week.", (comment,)))
+
+
+ANSWERED = Corpus({s: [answered(s, y)] * 2 for s, y in LABELS.items()}, LABELS)
+
+
+class Tired(SubjectScorer):
+    def score(self, subject):
+        return "tired" in subject.texts[0]
+
+
+@pytest.mark.parametrize("text", ["own", "parents", "replies", "thread"])
+def test_every_kind_of_reader_gets_the_text_that_it_names(text, tmp_path):
+    corpus = CORPUS if text == "parents" else ANSWERED
+    scorers = {
+        "linear": {"kind": "classifier", "feature": "words"},
+        "ss3": {"kind": "ss3", "text": text},
+    }
+    if text != "parents":
+        scorers["history"] = {"kind": Tired, "text": text}
+    tables = {
+        "features": {"words": {"kind": "tfidf", "text": text}},
+        "scorers": scorers,
+        "runs": [{"scorer": name, "policy": "threshold", "aim": "f1"} for name in scorers],
+    }
+    models = train(corpus, tmp_path / "models", lineup=tables)
+    out_of_fold = Record.load(models.folder, models).out_of_fold
+    for run in models.runs:
+        for scores in (streamed(models.with_runs([run]), corpus), out_of_fold[run.scorer].scores):
+            assert separates(scores[-1]) == (text != "own"), run.scorer
+
+
+def test_what_has_learnt_nothing_of_threads_is_not_thrown_off_by_them(tmp_path, capsys):
+    texts = ["own", "replies", "thread"]
+    scorers = {f"of-{text}": {"kind": "classifier", "feature": text} for text in texts}
+    scorers["both"] = {"kind": "classifier", "feature": ["own", "replies"]}
+    tables = {
+        "features": {text: {"kind": "tfidf", "text": text} for text in texts},
+        "scorers": {**scorers, "all": {"kind": "ensemble", "members": list(scorers)}},
+        "runs": [{"scorer": "all", "policy": "threshold"}],
+    }
+    models = train(TRAIN.without_threads(), tmp_path / "m", lineup=tables)
+    assert "0 of them (0%) have threads" in capsys.readouterr().err
+    assert np.array_equal(streamed(models, ANSWERED), streamed(models, ANSWERED.without_threads()))
+    again = train(None, tmp_path / "again", lineup=tables, reuse=models.folder)
+    assert again.fingerprints == models.fingerprints
+    tables["runs"][0]["scorer"] = "of-replies"
+    with pytest.raises(InputError, match="nothing to learn from, as the corpus has no parents and"):
+        train(TRAIN.without_threads(), tmp_path / "none", lineup=tables)
