@@ -12,6 +12,7 @@ from erisk_client.corpus.order import oldest_first
 from erisk_client.data.corpus import PackedHistory, with_author
 from erisk_client.data.writing import Thread, Writing
 from erisk_client.errors import InputError
+from erisk_client.formats.dates import is_plain
 from erisk_client.formats.entries import JsonObject, is_target, posts_of, read_thread
 from erisk_client.formats.json_values import as_text, strict_text
 from erisk_client.formats.labels import read_offenders
@@ -82,7 +83,8 @@ def read_individual(path: Path, choices: Choices) -> Contents:
         for row in rows
     ]
     history = PackedHistory(subject, oldest_first(writings, path, choices.day_first))
-    return Contents({subject: history}, position=chunk)
+    plain = all(is_plain(writing.date) for writing in writings)
+    return Contents({subject: history}, position=chunk, dates_are_settled=plain)
 
 
 @lru_cache(256)

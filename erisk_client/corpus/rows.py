@@ -16,7 +16,7 @@ from erisk_client.data.corpus import PackedHistory
 from erisk_client.data.text import is_deleted
 from erisk_client.data.writing import Writing
 from erisk_client.errors import InputError
-from erisk_client.formats.dates import MISSING
+from erisk_client.formats.dates import MISSING, is_plain
 from erisk_client.formats.json_values import is_json_lines, read_json_lines, read_json_list
 from erisk_client.formats.labels import add_label, parse_label
 from erisk_client.formats.names import exact_name, report_near_names
@@ -222,6 +222,7 @@ def _gather(
     contents = Contents(histories, is_whole=True, dates_are_settled=True)
     numbers: dict[str, list[int | None]] = defaultdict(list)
     spellings: dict[str, str] = {}
+    date_starts = set()  # Plain dates then need no second look.
     for line, row in rows:
         name = row["subject"].strip()
         subject = name if name.isascii() else spellings.setdefault(exact_name(name), name)
@@ -236,13 +237,15 @@ def _gather(
                 history.append_text(row.get("text", ""), row.get("title", ""), row.get("date", ""))
         except ValueError as error:
             raise InputError(f"{path}, {unit} {line}: {error}") from None
+        date_starts.add(row.get("date", "")[:5])
         if "number" in row:
             numbers[subject].append(parse_number(row["number"]))
         if "label" in row and row["label"].strip() and not is_deleted(subject):
             _take_label(contents, subject, row["label"], f"{path}, {unit} {line}")
     for mark in list(filter(is_deleted, histories)):
         note(f"{path}: passed over {len(histories.pop(mark))} rows by {mark}, who is no one person")
-    dates = date_column(histories.values(), choices.day_first)
+    plain = all(map(is_plain, date_starts))
+    dates = date_column([] if plain else histories.values(), choices.day_first)
     order_rows(histories, numbers, dates, path)
     settle_dates(histories, dates, path)
     report_near_names(histories, path)

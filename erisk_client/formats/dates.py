@@ -30,6 +30,7 @@ _ANY_CLOCK = re.compile(rf"(?<![\d:]){CLOCK}")
 _NUMBER = re.compile(r"\d{1,19}(?:\.\d*)?")
 _COMPACT = re.compile(r"\d{8}|\d{14}")  # YYYYMMDD[HHMMSS]
 _SERIAL = re.compile(r"[3-5]\d{4}(?:\.\d+)?")  # A spreadsheet's days since 1900.
+_PART_OF_DAY = re.compile(r"0[.,]\d+")  # A spreadsheet's time of day.
 _SERIAL_OF_1970 = 25_569
 _YEAR_LAST = re.compile(r"(?<![\d/.:-])(\d\d?)[/.-](\d\d?)[/.-]\d\d")
 _DAY_AND_CLOCK = re.compile(rf"({_CALENDAR})(?:T|,? +| at )({CLOCK})")
@@ -54,7 +55,7 @@ class DateColumn:
         has_pairs = has_day_numbers = has_seconds = False
         self.unclear = ""
         for date in dates:
-            if date[4:5] == "-" and date[:4].isdigit():
+            if is_plain(date):
                 continue
             if _NUMBER.fullmatch(date):
                 if _SERIAL.fullmatch(date) or _COMPACT.fullmatch(date):
@@ -131,11 +132,18 @@ def time_of(writing: Writing) -> datetime | None:
 def tidy_date(cell: str) -> str:
     """The date without padding or brackets; empty for `None` and the other words for no date."""
     date = cell.strip()
+    if "," in date and _SERIAL.fullmatch(date.replace(",", ".")):
+        return date.replace(",", ".")
     if date[:1].isdigit():
         return date
     if date.startswith(("[", "(")):
         date = date.strip("[]() ")
     return "" if date.lower() in MISSING else date
+
+
+def is_plain(date: str) -> bool:
+    """Whether it is empty or starts as ISO's dates do, so that there is nothing to settle."""
+    return (date[4:5] == "-" and date[:4].isdigit()) or not date
 
 
 def has_day(date: str) -> bool:
@@ -154,6 +162,11 @@ def fullest_date(cells: Iterable[str]) -> str:
     if any(has_day(date) and not _NUMBER.fullmatch(date) for date in dates):
         # Beside a day that is spelt out, 45292 is no spreadsheet's day.
         dates = [date for date in dates if not (date.isdigit() and _SERIAL.fullmatch(date))]
+    elif len(dates) == 2 and dates[0].isdigit() and _SERIAL.fullmatch(dates[0]):
+        if _PART_OF_DAY.fullmatch(dates[1]):
+            return f"{dates[0]}.{dates[1][2:]}"
+        if (seconds := time_of_day(dates[1])) >= 0:
+            return str(int(dates[0]) + seconds / DAY)
     days, times = list(filter(has_day, dates)), list(filter(has_time, dates))
     if whole := [date for date in days if date in times]:
         return whole[0]
