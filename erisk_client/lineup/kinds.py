@@ -22,6 +22,7 @@ BUILT_IN = {
         "sentences": "sentences:Sentences",
         "profile": "profile:Profile",
         "queue": "queue:Queue",
+        "llm": "llm:LlmFeature",
     },
     "scorers": {
         "classifier": "classifier:Classifier",

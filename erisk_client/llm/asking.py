@@ -4,28 +4,32 @@ import asyncio
 import logging
 import os
 import re
+import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import nullcontext
 from functools import cache, partial
 from queue import SimpleQueue
 from threading import Thread
-from typing import Any, NotRequired, TypedDict, Unpack
+from typing import Any, NotRequired, TypedDict, TypeVar, Unpack
 
 import msgspec
 
 from erisk_client.cache import reply_cache
+from erisk_client.engine.calls import running_calls
 from erisk_client.errors import InputError
-from erisk_client.llm.chat import MANY, Answer, Chat, ChatSettings, Share
+from erisk_client.llm.chat import Answer, Chat, ChatSettings
 from erisk_client.llm.endpoint import ALLOWED_HOSTS, Variables
 from erisk_client.llm.replies import Form, Numbers
-from erisk_client.model.arrays import Progress, unwatched
+from erisk_client.model.arrays import Progress
 from erisk_client.model.scorer import key_of
-from erisk_client.retry import Retries, current_retries, retry_async
+from erisk_client.retry import current_retries, retry_async
+
+T = TypeVar("T")
 
 CONCURRENCY = 8
 
-_ENOUGH_TO_JUDGE = 200  # Replies, after which too many unusable ones end the calls early.
 # Only the tokens of common chat templates, since a team's own prompt may well use tags.
 _CONTROL_TOKEN = re.compile(r"<(?=[|｜]|/?s>|\w+_of_turn>)|\[(?=/?INST\])")
 
@@ -89,59 +93,57 @@ async def ask_llm_async(prompts: str | Iterable[str], **options: Unpack[Options]
     return await asyncio.wrap_future(_start(_ask_for_team(prompts, options)))
 
 
-class Round:
-    """Prompts that are asked about together, and reviewed together."""
+def ask_all(
+    chat: Chat, system: str, prompts: list[str], concurrency: int, progress: Progress
+) -> list[Answer]:
+    """An answer for each prompt, with no value for an empty one."""
+    finished: SimpleQueue[object] = SimpleQueue()
+    asking = _start(_ask_all(chat, system, prompts, concurrency, finished.put))
+    asking.add_done_callback(finished.put)
+    try:
+        for _ in progress(prompts, "asking the LLM"):
+            if not asking.done():
+                finished.get()
+        return asking.result()
+    finally:
+        asking.cancel()
 
-    def __init__(
-        self, chat: Chat, system: str, prompts: Sequence[str], concurrency: int, retries: Retries
-    ) -> None:
-        self.usage: Counter[str] = Counter()
-        self._chat = chat
-        self._system = system
-        self._prompts = prompts
-        self._concurrency = concurrency
-        self._retries = retries
-        self._cache = reply_cache()
-        self._waiting = iter(range(len(prompts)))
-        self._answers = [Answer()] * len(prompts)
 
-    def wait(self, is_first: bool, progress: Progress = unwatched) -> list[Answer]:
-        """`run`, for a caller that has no event loop."""
-        finished: SimpleQueue[object] = SimpleQueue()
-        asking = _start(self.run(is_first, finished.put))
-        asking.add_done_callback(finished.put)
-        try:
-            for _ in progress(range(len(self._prompts)), "asking the LLM"):
-                if not asking.done():
-                    finished.get()
-            return list(asking.result())
-        finally:
-            asking.cancel()
+async def _ask_all(
+    chat: Chat,
+    system: str,
+    prompts: list[str],
+    concurrency: int,
+    finished: Callable[[int], None] = lambda place: None,
+) -> list[Answer]:
+    replies, waiting = reply_cache(), enumerate(prompts)
+    answers = [Answer()] * len(prompts)
+    usage: Counter[str] = Counter()
 
-    async def run(
-        self, is_first: bool, finished: Callable[[int], None] = lambda place: None
-    ) -> list[Answer]:
-        """An answer for each prompt, with no value for an empty one."""
-        count = min(self._concurrency, len(self._prompts))
-        workers = [asyncio.create_task(self._work(finished)) for _ in range(count)]
-        try:
-            await asyncio.gather(*workers)
-        finally:
-            for worker in workers:
-                worker.cancel()
-        self._chat.review(self.usage, is_first)
-        return self._answers
-
-    async def _work(self, finished: Callable[[int], None]) -> None:
-        for place in self._waiting:
-            if prompt := self._prompts[place]:
-                attempt = partial(self._chat.ask, self._system, prompt, self._cache, self.usage)
-                self._answers[place] = await retry_async(attempt, self._retries, before_pause=_warn)
+    async def work() -> None:
+        for place, prompt in waiting:
+            if prompt:
+                answers[place] = await _retried(partial(chat.ask, system, prompt, replies, usage))
+                chat.stop_early_if_hopeless(usage)
             finished(place)
-            share = Share.of(self.usage)
-            is_known = share.total >= _ENOUGH_TO_JUDGE and share.unusable >= MANY
-            if is_known and share.exceeds(self._chat.settings.max_unusable):
-                self._chat.review(self.usage, is_first=False)  # It raises.
+
+    workers = [asyncio.create_task(work()) for _ in range(min(concurrency, len(prompts)))]
+    try:
+        await asyncio.gather(*workers)
+    finally:
+        for worker in workers:
+            worker.cancel()
+    chat.review(usage, is_first=False)
+    if calls := running_calls():
+        calls.usage.update(usage)
+    return answers
+
+
+async def _retried(call: Callable[[], Awaitable[T]]) -> T:
+    """While a part is being stepped, its waits show in `erisk status` and `erisk timings`."""
+    calls = running_calls()
+    with calls.attempts() if calls else nullcontext(_warn) as before_pause:
+        return await retry_async(call, current_retries(), before_pause=before_pause)
 
 
 def _warn(error: BaseException, pause: float) -> None:
@@ -159,10 +161,9 @@ async def _ask_for_team(prompts: str | Iterable[str], options: Options) -> Any:
         chat_settings = ChatSettings(**settings)
     except ValueError as error:
         raise InputError(f"ask_llm: {error}") from None
-    retries = current_retries()
-    chat = await retry_async(partial(_chat_for, chat_settings, form), retries, before_pause=_warn)
+    chat = await _retried(partial(_chat_for, chat_settings, form))
     whole = [_as_sent(prompt, form) for prompt in listed]
-    answers = await Round(chat, system, whole, concurrency, retries).run(is_first=False)
+    answers = await _ask_all(chat, system, whole, concurrency)
     values = [answer.value or ("" if fields is None else {}) for answer in answers]
     return values[0] if isinstance(prompts, str) else values
 
@@ -193,7 +194,9 @@ async def _chat_for(settings: ChatSettings, form: Form) -> Chat:
     return _chats[key]
 
 
-def _start(work: Any) -> Future[Any]:
+def _start(work: Coroutine[Any, Any, T]) -> Future[T]:
+    # Training listens for this, so that a part that asks an LLM is not held to stored scores.
+    sys.audit("erisk_client.ask_llm")
     return asyncio.run_coroutine_threadsafe(work, _loop_of_process(os.getpid()))
 
 

@@ -17,9 +17,7 @@ from erisk_client.llm.endpoint import Endpoint, FaultError, RejectedError, Varia
 from erisk_client.llm.replies import REFUSALS, Form, Reply, UnusableReplyError, find
 from erisk_client.model.scorer import UNUSABLE, key_of
 
-MANY = 10
-"""Fewer unusable replies than this do not stop a round, unless there are no others."""
-
+_MANY = 10
 _LATELY = 200  # Replies. With fewer, a model that fails now and then would stop by chance.
 _FAULTS = 5  # Of one prompt, before a harmless one is tried.
 _TOKENS_TO_REASON = 4000
@@ -65,14 +63,14 @@ class _Unusable(NamedTuple):
     cache: Cache
 
 
-class Share(NamedTuple):
+class _Share(NamedTuple):
     """Of the replies that are unusable."""
 
     unusable: int
     total: int
 
     @classmethod
-    def of(cls, usage: Counter[str]) -> "Share":
+    def of(cls, usage: Counter[str]) -> "_Share":
         return cls(usage[UNUSABLE], usage["calls"] + usage["cached"])
 
     def exceeds(self, most: float) -> bool:
@@ -86,12 +84,12 @@ class Chat:
     """
 
     def __init__(self, settings: ChatSettings, form: Form) -> None:
-        self.settings = settings
+        self._settings = settings
         self._form = form
         self._model = _Model(settings, form)
         self._asking: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._unreviewed: dict[str, _Unusable] = {}
-        self._lately: deque[Share] = deque()
+        self._lately: deque[_Share] = deque()
 
     async def ask(self, system: str, prompt: str, cache: Cache, usage: Counter[str]) -> Answer:
         """One attempt, which raises `TryAgainError` for a passing fault."""
@@ -106,20 +104,27 @@ class Chat:
                 usage.update([UNUSABLE, f"{UNUSABLE}: {why.cause}"])
                 return Answer(unusable=why.cause)
 
+    def stop_early_if_hopeless(self, usage: Counter[str]) -> None:
+        """Spares the rest of a long round, such as a training corpus, that `review` would stop."""
+        now = _Share.of(usage)
+        is_known = now.total >= _LATELY and now.unusable >= _MANY
+        if is_known and now.exceeds(self._settings.max_unusable):
+            self.review(usage, is_first=False)
+
     def review(self, usage: Counter[str], is_first: bool) -> None:
         """Stop if many of a round's replies were unusable, and warn of a few."""
         unreviewed, self._unreviewed = self._unreviewed, {}
-        now = Share.of(usage)
+        now = _Share.of(usage)
         lately = self._add_to_lately(now)
         if not now.unusable:
             return
         account = self._account(now, usage, [each.why for each in unreviewed.values()])
-        most = self.settings.max_unusable
+        most = self._settings.max_unusable
         # In a small round a few refusals make a large share, and must not stop the campaign.
         # But if the first round fails whole, so would all the others.
         fails_whole = now.unusable == now.total and now.total >= (2 if is_first else 3)
-        are_many = (now.unusable >= MANY or fails_whole) and now.exceeds(most)
-        if are_many or (lately.unusable >= MANY and lately.exceeds(most)):
+        are_many = (now.unusable >= _MANY or fails_whole) and now.exceeds(most)
+        if are_many or (lately.unusable >= _MANY and lately.exceeds(most)):
             if not are_many:
                 account += f", which makes {lately.unusable} of the latest {lately.total}"
             self._lately.clear()
@@ -156,20 +161,20 @@ class Chat:
 
     def _key(self, messages: Messages) -> str:
         """The address is left out, so that a server can move."""
-        settings = self.settings
+        settings = self._settings
         model = [settings.model, Variables.of(settings.endpoint).address, self._model.identity]
         return key_of([model, messages, self._form.options, settings.max_tokens, settings.params])
 
-    def _add_to_lately(self, now: Share) -> Share:
+    def _add_to_lately(self, now: _Share) -> _Share:
         """The sum over the fewest latest rounds that hold `_LATELY` replies."""
         if now.total:
             self._lately.append(now)
         total = sum(each.total for each in self._lately)
         while self._lately and total - self._lately[0].total >= _LATELY:
             total -= self._lately.popleft().total
-        return Share(sum(each.unusable for each in self._lately), total)
+        return _Share(sum(each.unusable for each in self._lately), total)
 
-    def _account(self, now: Share, usage: Counter[str], errors: list[UnusableReplyError]) -> str:
+    def _account(self, now: _Share, usage: Counter[str], errors: list[UnusableReplyError]) -> str:
         reasons = {error.cause: error.reason for error in errors if error.reason}
         causes = []
         for name, count in sorted(usage.items()):
@@ -177,7 +182,7 @@ class Chat:
                 cause = name.removeprefix(f"{UNUSABLE}: ")
                 reason = f', as in "{reasons[cause]}"' if cause in reasons else ""
                 causes.append(f"{cause}: {count}{reason}")
-        replies = f"{now.unusable} of {now.total} replies from {self.settings.model}"
+        replies = f"{now.unusable} of {now.total} replies from {self._settings.model}"
         return f"{replies} were unusable ({'; '.join(causes)})"
 
 

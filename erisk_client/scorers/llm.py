@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Literal
 
-from erisk_client.data.text import Passage
+from erisk_client.data.text import Passage, passages_of
 from erisk_client.llm.prompts import Prompted
 from erisk_client.llm.replies import Form, Risk, YesOrNo
 from erisk_client.model.inputs import Batch
@@ -64,10 +64,13 @@ class Llm(Prompted, ReadsPosts, SubjectScorer):
             queue = subject[self.queue]
             is_new = queue.version != subject.memory.get("queue version")
             subject.memory["queue version"] = queue.version
-            return [[Passage(sentence)] for sentence in queue.sentences] if is_new else []
+            return [[passage] for passage in queue.passages] if is_new else []
         last, read = self.last or _LAST, len(subject.texts)
         # More than one writing is new after rounds in which `only_if` skipped the subject.
         new = read - subject.memory.get("read", 0)
         subject.memory["read"] = read
-        writings = [[Passage(text)] if text else [] for text in subject.texts[-last:]]
+        if subject.text == "own":  # Asking only for texts keeps whole threads out of memory.
+            writings = [[Passage(text)] if text else [] for text in subject.texts[-last:]]
+        else:
+            writings = [passages_of(writing, subject.text) for writing in subject.writings[-last:]]
         return writings if any(writings[-new:]) else []

@@ -56,7 +56,7 @@ def test_no_built_in_kind_escapes_the_suite():
     assert {run["scorer"] for run in RUNS} | {"equal"} == set(SCORERS)
     # These need a model or a server, so they are checked in tests/scorers.
     scorers = {"bert", "screen", "symptoms", "sklearn", "pyss3", "transformer", "llm"}
-    features = {"embeddings", "sentences", "profile", "queue"}
+    features = {"embeddings", "sentences", "profile", "queue", "llm"}
     assert {s["kind"] for s in SCORERS.values()} | scorers == set(BUILT_IN["scorers"])
     assert {f["kind"] for f in FEATURES.values()} | features == set(BUILT_IN["features"])
 

@@ -5,10 +5,9 @@ import time
 
 import pytest
 
-from erisk_client import Corpus, Scorer, SubjectScorer, Writing, train
+from erisk_client import Corpus, Scorer, SubjectScorer, Writing, ask_llm, ask_llm_async, train
 from erisk_client.engine.engine import Engine
 from erisk_client.errors import InputError, NeedsPersonError
-from erisk_client.llm.asking import ask_llm, ask_llm_async
 from tests.scorers.llm_server import completion
 from tests.streams import around
 
@@ -42,9 +41,11 @@ class Blocking(SubjectScorer):
         return len(ask_llm(subject.texts[-1], model="m"))
 
 
-def test_the_plain_call_does_not_hang_an_async_scorer(echo):
+def test_the_plain_call_does_not_hang_an_async_scorer_and_is_counted(echo):
+    echo.faults = [503]
     step = Engine(around({"kind": Blocking})).step([Writing("ann", "four")])
     assert step.answers[0].scores.tolist() == [4]
+    assert (step.usage["s"]["calls"], step.usage["s"]["retries"]) == (1, 1)
 
 
 def test_fields_give_numbers_and_an_unusable_reply_gives_nothing(echo, caplog):

@@ -9,5 +9,6 @@ def endpoint(monkeypatch, tmp_path):
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         monkeypatch.setenv("OPENAI_API_KEY", "sk-synthetic-key")
         monkeypatch.setenv("ERISK_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setenv("ERISK_PATIENCE", "60")  # A test that goes wrong must end.
         monkeypatch.delenv("ERISK_LLM_ALLOW_HOST", raising=False)
         yield server
