@@ -212,7 +212,8 @@ def require_extra() -> None:
         installed = versions()
         raise InputError(
             f"transformers {installed['transformers']} will not use torch {installed['torch']}: "
-            "pip install --upgrade torch or, to keep this torch, pip install 'transformers<5'"
+            "pip install --upgrade torch or, to keep this torch, "
+            "pip install 'transformers<5' 'sentence-transformers<6'"
         )
     their_logging.set_verbosity_error()
     their_logging.disable_progress_bar()

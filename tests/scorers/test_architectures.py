@@ -191,6 +191,8 @@ def test_an_embedder_gives_its_librarys_vectors(tmp_path, quirk):
         library = sentence_transformers.SentenceTransformer(modules=[table])
     library.save(str(tmp_path / "source"), create_model_card=False)
     embedder = embedder_of(tmp_path, tmp_path / "source")
+    if quirk == "xlnet":
+        library.max_seq_length = 64  # sentence-transformers 3 fails on the -1 that it finds.
     assert_embeds_as(embedder, library)
 
 
