@@ -40,7 +40,7 @@ def progress(items: Iterable[T], description: str, total: int | None = None) -> 
 def stage(description: str) -> Iterator[None]:
     """A moving bar for work of unknown length, and a line when it is done."""
     started = time.perf_counter()
-    with _bar(description, None), _signs_of_life(description, started):
+    with _bar(description, None):
         yield
     note(f"  {description}: {time.perf_counter() - started:.1f} s")
 
@@ -58,7 +58,8 @@ def _bar(description: str, total: int | None) -> Iterator[Callable[[], None]]:
         yield lambda: None
         return
     if not sys.stderr.isatty():
-        yield _Lines(description, total).advance
+        with _lines(description, total) as advance:
+            yield advance
         return
     from rich.markup import escape
 
@@ -76,35 +77,25 @@ def _bar(description: str, total: int | None) -> Iterator[Callable[[], None]]:
 
 
 @contextmanager
-def _signs_of_life(description: str, started: float) -> Iterator[None]:
-    """In a log, a line now and then, even while a library's long call counts nothing."""
-    ended = Event()
+def _lines(description: str, total: int | None) -> Iterator[Callable[[], None]]:
+    """In a log, a line now and then stands in for the bar, even while nothing is counted."""
+    started, done, ended = time.perf_counter(), 0, Event()
+
+    def advance() -> None:
+        nonlocal done
+        done += 1
 
     def tell() -> None:
         while not ended.wait(_SECONDS_BETWEEN_LINES):
-            note(f"    {description}: {time.perf_counter() - started:.0f} s so far")
+            out_of = f" of {total:,}" if total else ""
+            counted = f"{done:,}{out_of}, " if done else ""
+            note(f"    {description}: {counted}{time.perf_counter() - started:.0f} s so far")
 
-    if not is_worker() and not sys.stderr.isatty():
-        Thread(target=tell, daemon=True).start()
+    Thread(target=tell, daemon=True).start()
     try:
-        yield
+        yield advance
     finally:
         ended.set()
-
-
-class _Lines:
-    """In a log, a line now and then stands in for the bar."""
-
-    def __init__(self, description: str, total: int | None) -> None:
-        self._description, self._total = description, total
-        self._done, self._last_line = 0, time.monotonic()
-
-    def advance(self) -> None:
-        self._done += 1
-        if time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:
-            self._last_line = time.monotonic()
-            out_of = f" of {self._total:,}" if self._total else ""
-            note(f"    {self._description}: {self._done:,}{out_of}")
 
 
 @cache

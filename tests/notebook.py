@@ -6,7 +6,7 @@ import sys
 KERNEL = """
 import asyncio, sys
 async def _kernel():
-    for number, cell in enumerate(sys.stdin.read().split("# %%")):
+    for number, cell in enumerate(sys.stdin.read().split("\\n# %%")):
         exec(compile(cell, f"<cell {number}>", "exec"), globals())
 asyncio.run(_kernel())
 """

@@ -9,10 +9,10 @@ import numpy as np
 from sqlalchemy import Table
 
 from erisk_client.cache import Cache, reply_cache
+from erisk_client.campaign.launch import keeping_traceback
 from erisk_client.campaign.rebuild_plan import RebuildPlan, plan_rebuild
 from erisk_client.campaign.restore import runs_of
 from erisk_client.campaign.settings import settings_in_force
-from erisk_client.campaign.tracebacks import keeping_traceback
 from erisk_client.data.writing import Writing
 from erisk_client.engine.calls import Services
 from erisk_client.engine.engine import Engine
@@ -23,11 +23,10 @@ from erisk_client.lineup.proof import check_proof
 from erisk_client.model.arrays import Bools
 from erisk_client.model.part import hooks_of
 from erisk_client.store import schema
-from erisk_client.store.checksums import checksums_of
 from erisk_client.store.connect import open_reading
 from erisk_client.store.disk import DamagedError, beside
 from erisk_client.store.read import Reader
-from erisk_client.store.schema import NEW
+from erisk_client.store.schema import NEW, checksums_of
 from erisk_client.store.snapshot import Snapshot
 from erisk_client.store.write import Writer, open_writing
 from erisk_client.terminal import note, progress

@@ -14,8 +14,8 @@ from erisk_client.lineup.models import Models
 from erisk_client.model.part import hooks_of
 from erisk_client.model.policy import scores_kept
 from erisk_client.store import schema
-from erisk_client.store.checksums import describe
 from erisk_client.store.read import Reader
+from erisk_client.store.schema import describe
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from erisk_client.errors import InputError
 from erisk_client.lineup.models import Models
 from erisk_client.lineup.proof import check_proof
 from erisk_client.store import schema
-from erisk_client.store.checksums import CHECKED
 from erisk_client.store.read import Reader
+from erisk_client.store.schema import CHECKED
 
 
 def restore(engine: Engine, reader: Reader, models: Models) -> None:

@@ -105,7 +105,7 @@ class Lineup(Graph):
     def reads_text(self, name: str) -> bool:
         """False for a built-in part that reads only what other parts made of the text."""
         part = self.parts[name]
-        if part.reads_history or not isinstance(part, BuiltIn):
+        if not isinstance(part, BuiltIn):
             return True
         return all(wanted in CLEANINGS.values() for wanted in inputs_of(part))
 

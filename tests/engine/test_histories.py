@@ -1,3 +1,4 @@
+import gc
 import tracemalloc
 
 from hypothesis import given
@@ -40,9 +41,11 @@ def test_reading_the_latest_text_keeps_nothing_that_grows():
     for number in range(200):
         histories.add(number, round_of(number))
         assert histories.of("3", number + 1, "own").texts[-1] == "Flour?"
-        used.append(tracemalloc.get_traced_memory()[0])
+        if number in (50, 199):
+            gc.collect()
+            used.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    assert used[-1] - used[50] < 30_000
+    assert used[1] - used[0] < 10_000
 
 
 def test_whole_histories_are_never_read_from_the_store():

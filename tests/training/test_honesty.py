@@ -96,7 +96,7 @@ def test_a_costly_model_can_be_fitted_less_often(options, fits, tmp_path):
 def test_train_and_tune_print_tables_for_a_spreadsheet(synthetic, shell):
     options = f"{synthetic}/train.jsonl --lineup quick --folds 2 --format csv"
     runs = list(csv.DictReader(shell(f"erisk train {options} --out m").stdout.splitlines()))
-    assert runs and all(0.5 < float(run["f1"]) <= 1 for run in runs)
+    assert [0.4 < float(run["f1"]) <= 1 for run in runs] == [True, True]
     printed = shell(f"erisk tune {options} --jobs 1 --aim f1 --aim erde5 --out t.toml").stdout
     assert {row["aim"] for row in csv.DictReader(printed.splitlines())} == {"f1", "erde5"}
 

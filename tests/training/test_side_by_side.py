@@ -103,7 +103,7 @@ def test_a_failure_stops_the_part_beside_it(lineup, two_cores, monkeypatch):
 
 def test_torch_keeps_its_threads(lineup, two_cores):
     before = torch.get_num_threads()
-    torch.set_num_threads(3)  # The tests run with one, which training leaves alone.
+    torch.set_num_threads(3)
     try:
         fit_lineup(lineup, TRAIN)
         assert in_background(torch.get_num_threads).result() == 3
@@ -111,14 +111,17 @@ def test_torch_keeps_its_threads(lineup, two_cores):
         torch.set_num_threads(before)
 
 
-def test_a_log_shows_how_far_each_long_stage_has_got(lineup, monkeypatch, capsys):
-    monkeypatch.setattr(terminal, "_SECONDS_BETWEEN_LINES", 0)
-    monkeypatch.setattr(terminal, "_signs_of_life", lambda *_: nullcontext())
+def test_each_long_stage_shows_how_far_it_has_got(lineup, monkeypatch):
+    totals = {}
+
+    def lines(description, total):
+        totals[description] = total
+        return nullcontext(lambda: None)
+
+    monkeypatch.setattr(terminal, "_lines", lines)
     fit_lineup(lineup, TRAIN)
-    lines = [line.strip() for line in capsys.readouterr().err.splitlines()]
-    stages = {line.partition(": 1 of ")[0] for line in lines}
-    assert {"writings", "finding terms", "counting terms", "doc2vec 20", "embedding"} <= stages
-    assert {"epochs: 4 of 4", "folds: 5 of 5", "rounds: 1 of 10"} <= set(lines)
+    assert {"writings", "finding terms", "counting terms", "doc2vec 20", "embedding"} <= set(totals)
+    assert (totals["epochs"], totals["folds"]) == (4, 5)
 
 
 def test_a_log_shows_that_a_stage_which_counts_nothing_is_alive(monkeypatch, capsys):

@@ -1,5 +1,0 @@
-"""Moved to `schema`."""
-
-from erisk_client.store.schema import CHECKED, checksums_of, describe
-
-__all__ = ["CHECKED", "checksums_of", "describe"]
