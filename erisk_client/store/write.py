@@ -15,7 +15,7 @@ from typing import Any
 from sqlalchemy import Connection, Table, delete, func, insert, select, update
 
 from erisk_client.data.writing import Writing
-from erisk_client.engine.state import Answer, Field, Step
+from erisk_client.engine.state import Answer, Field, Rows, Step
 from erisk_client.errors import EriskError, InputError, NeedsPersonError
 from erisk_client.files import OWNER_ONLY
 from erisk_client.retry import Retries, retry
@@ -210,6 +210,12 @@ def _rescue(driver: sqlite3.Connection, path: Path) -> str:
     return f"All that was committed is saved in {out}: resume with that as --db"
 
 
+def _views(records: Rows) -> list[memoryview]:
+    """Slicing one view is much faster than asking NumPy for a view of each row."""
+    flat, size = records.reshape(-1).data, records.shape[1]
+    return [flat[row * size : (row + 1) * size] for row in range(len(records))]
+
+
 @cache
 def _statement_to_put(table: Table) -> str:
     statement = f"INSERT INTO {table.name} VALUES ({', '.join('?' * len(table.c))})"
@@ -290,8 +296,7 @@ class Writer:
         self.put(schema.subjects, arrivals)
         self.put(schema.rounds, [(number, time.time(), len(step.active), active)])
         self.put(schema.writings, [(number, schema.pack_writings(writings))])
-        records = [record.data for record in step.records]
-        self.put(schema.state, list(zip(step.changed.tolist(), records, strict=True)))
+        self.put(schema.state, list(zip(step.changed.tolist(), _views(step.records), strict=True)))
         self.put(schema.counts, [(number, *added) for added in step.counts.items()])
         self.put(schema.memories, [(id_, scorer, kept) for scorer, id_, kept in step.memories])
         for scorer, scores in step.scores.items():
