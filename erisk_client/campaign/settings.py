@@ -124,7 +124,7 @@ def read_environment(options: Mapping[str, Any], env_file: Path | None = None) -
         if _ANOTHER_SETTING.search(text):
             raise InputError(f"{variable(name)} holds another setting; is a line break missing?")
     try:
-        environment = Environment(**(from_file | from_variables | from_options))
+        environment = Environment.model_validate(from_file | from_variables | from_options)
     except ValidationError as error:
         problem = error.errors()[0]
         name = str(problem["loc"][0])

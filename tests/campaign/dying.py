@@ -1,6 +1,6 @@
 """Run inside a client, this makes it `kill -9` itself at step number DIE_AT.
 
-The steps are the moments before and after each commit, request and engine step.
+The steps are the moments before and after each commit, and after each request and engine step.
 """
 
 import inspect
@@ -38,6 +38,6 @@ def mortal(function):
 
 
 Connection.commit = mortal(Connection.commit)
-Engine.step = mortal(Engine.step)
+Engine.step_async = mortal(Engine.step_async)
 Client.fetch = mortal(Client.fetch)
 Client.submit = mortal(Client.submit)

@@ -119,7 +119,7 @@ def test_a_signal_lets_the_post_in_flight_finish(run, corpus, expected, db, numb
         client = run(base)
         assert client.wait() == 128 + number
         assert f"stopped by {number.name}" in client.output
-        assert query(db, "SELECT status FROM deliveries") == [("in doubt",), ("new",)]
+        assert query(db, "SELECT status FROM deliveries") == [("delivered",), ("new",)]
         assert query(db, "SELECT outcome FROM attempts WHERE run = 0") == [("ok",)]
         assert query(db, "SELECT state FROM launches") == [("stopped",)]
         lab.delay = 0

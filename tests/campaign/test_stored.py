@@ -47,7 +47,7 @@ def launch_of(db, models, token="first", server="http://127.0.0.1:1", **options)
     ],
 )
 @pytest.mark.parametrize("deleted", [False, True])
-def test_damage_stops_a_resume_and_a_rebuild_mends_it(
+def test_damage_stops_a_resume_and_a_rebuild_fixes_it(
     corpus, models, expected, paused, table, column, where, named, deleted
 ):
     if deleted:
@@ -100,13 +100,13 @@ def test_a_database_that_leaves_stops_the_campaign_before_the_next_answer(
 ):
     step = Engine.step
 
-    def step_and_lose_the_file(engine, writings):
-        if engine.subjects:
+    def step_and_lose_the_file(engine, *arguments):
+        if corpus.subjects[0] in engine.subjects:
             if how == "renamed":
                 db.rename(db.with_name("renamed.db"))
             else:
                 db.with_name(db.name if how == "deleted" else f"{db.name}-wal").unlink()
-        return step(engine, writings)
+        return step(engine, *arguments)
 
     with lab_for(corpus) as (_, settings):
         with monkeypatch.context() as patch, pytest.raises(NeedsPersonError, match="deleted, ren"):
@@ -193,7 +193,11 @@ def test_a_campaign_is_a_corpus_with_its_threads(models, db, tmp_path):
 
 
 def test_a_traceback_goes_to_a_file_for_the_owner_and_nowhere_else(corpus, models, db, monkeypatch):
+    step = Ss3.step
+
     def quoting(self, batch, state):
+        if batch.writings[0].subject not in corpus.subjects:  # A launch first tries the models out.
+            return step(self, batch, state)
         raise ValueError("a synthetic " + "marigold post")
 
     monkeypatch.setattr(Ss3, "step", quoting)
