@@ -297,7 +297,7 @@ def name_subjects(parts: Sequence[ReleasePart]) -> Names:
     if repeated:
         first = min(repeated)
         examples = " and ".join([own[first] for own in names.values() if first in own][:2])
-        note(f"{len(repeated)} ids repeat, and are taken as different people, as in {examples}")
+        note(f"{len(repeated)} ids repeat, and get longer names, as in {examples}")
     return names
 
 

@@ -43,6 +43,14 @@ def chats(sellers, others, prefix="", seed=0, messages=16):
     return made, {f"{prefix}s{n}" for n in range(sellers)}
 
 
+def unrepeated(conversations):
+    """Each line gets an ending of its own, or `train` would take all sellers for one person."""
+    return {
+        name: [(author, time, f"{text} {name}x{n}") for n, (author, time, text) in enumerate(rows)]
+        for name, rows in conversations.items()
+    }
+
+
 def write_xml(path, conversations):
     lines = ["<conversations>"]
     for name, rows in conversations.items():

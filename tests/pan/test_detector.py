@@ -23,7 +23,16 @@ from erisk_client.pan.training import (
     train_detector,
     without_offenders,
 )
-from tests.pan.chats import CUSTOMER, SELLER, SMALL_TALK, chat, chats, write_ids, write_xml
+from tests.pan.chats import (
+    CUSTOMER,
+    SELLER,
+    SMALL_TALK,
+    chat,
+    chats,
+    unrepeated,
+    write_ids,
+    write_xml,
+)
 
 
 def conversation(rows):
@@ -278,6 +287,7 @@ def test_a_broken_file_leaves_nothing(erisk, models, tmp_path):
 
 def test_model_folders_are_not_mixed_up(erisk, models, identify, train, tmp_path):
     made, sellers = chats(3, 3)
+    made = unrepeated(made)
     train(made, sellers)
     assert "--force" in train(made, sellers, fails=True)
     corpus, early = tmp_path / "a.xml", tmp_path / "early"

@@ -14,7 +14,7 @@ from erisk_client.data.writing import Writing
 from erisk_client.engine.engine import Engine
 from erisk_client.lineup.parse import read_lineup
 from erisk_client.training.train import train
-from tests.pan.chats import chats, write_ids, write_xml
+from tests.pan.chats import chats, unrepeated, write_ids, write_xml
 
 SIZE = 4
 
@@ -58,6 +58,7 @@ def test_from_pan_xml_to_f_latency(erisk, tmp_path, by):
     given = {}
     for seed, (name, size) in enumerate({"old": 20, "new": 3}.items()):
         made, sellers = chats(size, 2 * size, name, seed, messages=30)
+        made = unrepeated(made)
         labels = write_ids(tmp_path / f"{name}.txt", sellers)
         given[name] = write_xml(tmp_path / f"{name}.xml", made), "--by", by, "--labels", labels
     models, db, labels = tmp_path / "models", tmp_path / "a.db", tmp_path / "labels.txt"
