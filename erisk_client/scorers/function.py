@@ -1,7 +1,7 @@
 """A team's plain function from texts to scores, in this process or in another Python."""
 
-import json
 import os
+import pickle
 import shutil
 import signal
 import socket
@@ -149,9 +149,11 @@ class FunctionElsewhere(FunctionScorer):
         return True
 
     def import_model(self, origin: Origin) -> None:
-        # Not resolved: a virtual environment's interpreter is a link, and knows itself by its path.
-        is_path = "/" in self.python
-        self.interpreter = str(origin.locate(self.python).absolute()) if is_path else self.python
+        self.interpreter = str(Path(self.python).expanduser())
+        if "/" in self.python and not Path(self.interpreter).is_absolute():
+            # A virtual environment's interpreter is a link, which must not be followed.
+            program = origin.locate(self.python)
+            self.interpreter = str(program.parent.resolve() / program.name)
         if not self.files:
             return
         self.data = scratch_folder()
@@ -248,22 +250,22 @@ class _Worker:
     def ask(self, request: object) -> dict[str, Any]:
         """The reply. If none comes, the process is ended and `TryAgainError` says why."""
         self._prints.truncate(0)
-        line, is_late = b"", False
+        reply: dict[str, Any] | None = None
+        is_late = False
         try:
-            self._channel.write(json.dumps(request).encode() + b"\n")
+            pickle.dump(request, self._channel, protocol=4)
             self._channel.flush()
-            line = self._channel.readline()
-        except OSError as error:
+            reply = pickle.load(self._channel)
+        except (OSError, EOFError, pickle.UnpicklingError) as error:
             is_late = isinstance(error, TimeoutError)
         finally:
-            if not line.endswith(b"\n"):
+            if reply is None:
                 self.close()  # After Ctrl-C too, or its reply would answer the next request.
-        if not self.close.alive:
+        if reply is None:
             late = f"its process did not answer within timeout = {self._timeout:g} s"
             failure = TryAgainError(late if is_late else _how_it_ended(self._process.returncode))
             failure.add_note(self.prints())
             raise failure
-        reply: dict[str, Any] = json.loads(line)
         if "error" in reply:
             reply["details"] = self.prints()
         return reply

@@ -1,4 +1,4 @@
-"""Serves a team's function to the client, as lines of JSON on a socket.
+"""Serves a team's function to the client, on a socket. Each message is a pickle of plain data.
 
 Another environment's interpreter runs this file, so it must work on Python 3.6 with nothing
 installed. It forks: the child runs the function, and the parent only watches. The parent can
@@ -7,8 +7,8 @@ therefore end a child that hangs, which it does when the client closes its input
 
 import faulthandler
 import importlib.util
-import json
 import os
+import pickle
 import shutil
 import signal
 import socket
@@ -57,17 +57,19 @@ def serve(descriptor: int, folder: Path) -> None:
     faulthandler.enable()
     connection = socket.fromfd(descriptor, socket.AF_UNIX, socket.SOCK_STREAM)
     os.close(descriptor)
-    function = None
-    for line in connection.makefile("rb"):
+    function, requests = None, connection.makefile("rb")
+    while True:
+        request = pickle.load(requests)
+        reply = {}
         try:
             if function is None:
-                function, reply = load(folder, **json.loads(line)), "{}"
+                function = load(folder, **request)
             else:
-                reply = json.dumps({"scores": function(json.loads(line))}, default=plain)
+                reply = {"scores": plain(function(request))}
         except BaseException as error:
             traceback.print_exc()
-            reply = json.dumps({"error": type_and_place(error, folder), "words": str(error)})
-        connection.sendall(reply.encode() + b"\n")
+            reply = {"error": type_and_place(error, folder), "words": str(error)}
+        connection.sendall(pickle.dumps(reply, protocol=4))
 
 
 def load(folder: Path, code: str, data: str, file: str, name: str) -> Any:
@@ -93,8 +95,12 @@ def load(folder: Path, code: str, data: str, file: str, name: str) -> Any:
 
 
 def plain(value: Any) -> Any:
-    """An array, a tensor or a series as JSON can hold it."""
-    return value.tolist() if hasattr(value, "tolist") else repr(value)
+    """Arrays and tensors as lists of numbers, since the client may lack their library."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, (list, tuple)):
+        return [item if type(item) is float else plain(item) for item in value]
+    return value if type(value) in (bool, int, float) else repr(value)
 
 
 def type_and_place(error: BaseException, folder: Path) -> str:

@@ -124,12 +124,13 @@ def score(texts):
         (tmp_path / name).write_text(bias)
     with pytest.raises(InputError, match=r"at predict.py, line 10: .*bias.txt.* setting `files`"):
         trained(code, python=python)
-    first = trained(code, python=python, files=["bias.txt", "more"])
+    first = trained(code, python=os.path.relpath(python), files=["bias.txt", "more"])
     (tmp_path / "bias.txt").write_text("200")
-    second = trained(code, "second", python=python, files=["bias.txt", "more"])
+    second = trained(code, "second", python=os.path.relpath(python), files=["bias.txt", "more"])
     assert first.fingerprints["own"] != second.fingerprints["own"]
     (tmp_path / "helper.py").unlink()
     moved = first.folder.rename(tmp_path / "moved")
+    os.chdir(moved)
     assert streamed(Models.load(moved, allow_code=True), CORPUS)[0].tolist() == [112, 114]
     with pytest.raises(InputError, match="--allow-code"):
         Models.load(moved)
