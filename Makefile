@@ -2,10 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 LOWEST ?= .venv-lowest
+NEWEST ?= .venv-newest
 PYTEST := pytest --numprocesses auto --maxprocesses 4 --quiet
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-cuda test-lowest docs install
+.PHONY: demo test test-cuda test-lowest test-newest docs install
 
 demo: install
 	$(BIN)/erisk demo
@@ -30,6 +31,12 @@ test-lowest:
 		| sed -E '/^hatchling/d; s/\[.*\]//; s/>=/==/' > $(LOWEST)/constraints.txt
 	$(LOWEST)/bin/pip install --quiet --constraint $(LOWEST)/constraints.txt --editable '.[dev]'
 	NUMBA_CACHE_DIR=$(abspath $(LOWEST))/numba $(LOWEST)/bin/$(PYTEST) -k "not command_reference"
+
+# With the newest libraries that this Python can install.
+test-newest:
+	$(PYTHON) -m venv $(NEWEST)
+	$(NEWEST)/bin/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[dev]'
+	NUMBA_CACHE_DIR=$(abspath $(NEWEST))/numba $(NEWEST)/bin/$(PYTEST) -k "not command_reference"
 
 docs: $(VENV)/.installed-dev
 	WRITE_DOCS=1 $(BIN)/pytest --quiet tests/test_docs.py -k command_reference

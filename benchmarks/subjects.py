@@ -1,7 +1,10 @@
 """A team's own scorers over HTTP: slow calls, long histories, and changing a policy half-way."""
 
+import random
 import tempfile
 from pathlib import Path
+
+import psutil
 
 from benchmarks.measuring import measure
 from benchmarks.stand_ins import CALL_SECONDS
@@ -13,11 +16,19 @@ from benchmarks.workload import (
     practice_server,
     workspace,
 )
+from erisk_client import Comment, SubjectScorer, Thread, Writing
+from erisk_client.engine.engine import Engine
+from erisk_client.engine.state import Saved
 from erisk_client.lineup.models import Models
 from erisk_client.lineup.parse import read_lineup
 
 CODE = Path(__file__).with_name("stand_ins.py")
 SUBJECTS, CONCURRENCY = 900, 16
+
+
+class Newest(SubjectScorer):
+    def score(self, subject):
+        return len(subject.texts[-1])
 
 
 def models_of(out, name, policy="threshold", **settings):
@@ -68,13 +79,38 @@ def long_histories(data, folder, scratch):
         )
 
 
+def memory_with_threads():
+    """The engine alone, on rounds that are made up one at a time, so that they take no memory."""
+    print("900 subjects, 1,000 rounds of threads with 48 comments on average; reads texts[-1]")
+    names = [f"s{number}" for number in range(SUBJECTS)]
+
+    def round_of(number):
+        chance = random.Random(number)
+        pool = [Comment(str(n), "other", "", chance.randbytes(60).hex(), "t") for n in range(96)]
+        threads = (
+            Thread("t", name, "", "", chance.randbytes(100).hex(), (*pool[: chance.randrange(97)],))
+            for name in names
+        )
+        return [Writing(thread.author, thread.body, thread=thread) for thread in threads]
+
+    runs = [{"scorer": "own", "policy": "threshold"}]
+    engine = Engine(read_lineup({"scorers": {"own": {"kind": Newest}}, "runs": runs}))
+    engine.restore(Saved(stored_round=round_of))
+    for number in range(1000):
+        engine.step(round_of(number))
+        if number + 1 in (10, 100, 1000):
+            print(f"  after {number + 1}: {psutil.Process().memory_info().rss / 1e6:.0f} MB")
+
+
 def main():
-    given = options(__doc__, parts="calls,histories")
+    given = options(__doc__, parts="calls,histories,threads")
     with workspace(given.dir) as folder, tempfile.TemporaryDirectory() as scratch:
         if "calls" in given.parts:
             slow_calls(given.data, folder, Path(scratch))
         if "histories" in given.parts:
             long_histories(given.data, folder, Path(scratch))
+        if "threads" in given.parts:
+            memory_with_threads()
 
 
 if __name__ == "__main__":

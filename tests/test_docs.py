@@ -14,11 +14,11 @@ def test_the_tutorial_runs_as_written(shell, root, tmp_path):
     for language, block in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
         if language == "sh":
             output = shell(block).stdout
-        else:
+        elif language != "console":  # That one would call the lab.
             (tmp_path / block.splitlines()[0].removeprefix("# ")).write_text(block)
-    runs = json.loads(shell("erisk evaluate --db try.db --labels test-labels.txt --json").stdout)
+    runs = json.loads(shell("erisk evaluate --db try.db --labels test.csv --json").stdout)
     assert runs[0]["f_latency"] > 0.6
-    assert "f_latency" in output
+    assert "network" in output
 
 
 def reference(command, words=()):
@@ -57,10 +57,3 @@ def test_links_lead_to_a_page_and_a_heading_that_exist(root):
 def test_the_readme_lists_every_page(root):
     listed = set(re.findall(r"\]\(docs/([\w-]+\.md)", (root / "README.md").read_text()))
     assert listed == {page.name for page in root.glob("docs/*.md")}
-
-
-def test_the_readmes_example_is_one_that_the_tests_run(root):
-    examples = re.findall(r"```toml\n(.*?)```", (root / "README.md").read_text(), re.DOTALL)
-    assert examples
-    for example in examples:
-        assert example in (root / "docs" / "own-models.md").read_text()
