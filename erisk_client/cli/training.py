@@ -113,9 +113,9 @@ def train(
     allow_code: AllowCode = False,
 ) -> None:
     """Make a line-up's model folder. It needs a labelled corpus only if something must learn."""
-    from erisk_client import api
     from erisk_client.report.tables import render
     from erisk_client.report.tuning import training_table
+    from erisk_client.training import api
 
     with _keeping_traceback(out):
         models = api.train(
@@ -187,10 +187,11 @@ def tune(
     allow_code: AllowCode = False,
 ) -> None:
     """Choose scorers and policies, and write them as a line-up."""
-    from erisk_client import api
     from erisk_client.files import check_output, save
+    from erisk_client.lineup.models import Models
     from erisk_client.report.tables import render
     from erisk_client.report.tuning import tuning_tables
+    from erisk_client.training import api
 
     check_output(out, force)
     shared: dict[str, Any] = {
@@ -205,7 +206,7 @@ def tune(
         if not labels or len(labels) > 1:
             raise InputError("--db needs --labels, once: a campaign holds no labels")
         found = api.tune_campaign(db, labels[0], runs=runs, models=models, **shared)
-        assert isinstance(found.lineup, api.Models)
+        assert isinstance(found.lineup, Models)
         next_step = ["train", "--lineup", out, "--reuse", found.lineup.folder]
     elif corpora and not models:
         with _keeping_traceback(out):

@@ -14,7 +14,7 @@ from erisk_client.terminal import note
 
 _SHORTEST_TEXT = 20  # Characters. Anyone may write "Thanks!".
 _LEAST_SHARED = 150  # Characters.
-_MOST_HOLDERS = 20  # A text that more subjects have is a bot's or a form's.
+_MOST_HOLDERS = 8  # A text that more subjects have is a bot's or a form's.
 _HASHED = 200  # Characters of a text.
 
 
