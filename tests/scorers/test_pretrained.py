@@ -4,11 +4,11 @@ import shutil
 import numpy as np
 import pytest
 
-from erisk_client import EriskError, Models, check_lineup, synthetic_corpus, train
+from erisk_client import EriskError, Models, synthetic_corpus, train
 from erisk_client.data.text import text_of
 from erisk_client.features.pretrained import plain_data
-from tests.pretrained import MINILM, minilm
-from tests.streams import streamed
+from tests.pretrained import save_tiny_classifier
+from tests.streams import joined, streamed
 
 CORPUS, TEST = synthetic_corpus(12, 4), synthetic_corpus(3, 5, seed=1)
 
@@ -24,17 +24,15 @@ def lineup(model):
     }
 
 
-def test_by_name_they_keep_the_contract():
-    minilm()
-    check_lineup(lineup(MINILM), CORPUS)
-
-
 def test_from_a_folder_they_equal_the_libraries_and_outlive_their_source(tmp_path):
-    encoder = minilm()
+    words = {word for text in joined(CORPUS) for word in text.split()}
+    network = save_tiny_classifier(tmp_path / "network", words, head=False)
     import torch
+    from sentence_transformers import SentenceTransformer
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-    encoder.save(str(tmp_path / "source"))
+    encoder = SentenceTransformer(network, device="cpu")
+    encoder.save(str(tmp_path / "source"), create_model_card=False)
     train(CORPUS, tmp_path / "trained", lineup=lineup(str(tmp_path / "source")))
     shutil.rmtree(tmp_path / "source")
     models = Models.load((tmp_path / "trained").rename(tmp_path / "moved"))

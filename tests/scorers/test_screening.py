@@ -95,12 +95,19 @@ def test_every_reading_equals_its_definition_in_training_and_in_a_stream(tiny):
 
 
 def test_they_keep_the_contract(tiny):
-    scorers = SCORERS | {"reader": {"kind": "transformer", "path": tiny, "queue": "queue"}}
-    scorers["latest"] = {"kind": "transformer", "path": tiny, "last": 2}
-    scorers["tuned"] = {"kind": "bert", "model": tiny, "queue": "queue", "window": 20, "epochs": 1}
+    bert = {"kind": "bert", "model": tiny, "window": 40, "epochs": 1}
+    scorers = SCORERS | {
+        "reader": {"kind": "transformer", "path": tiny, "queue": "queue"},
+        "latest": {"kind": "transformer", "path": tiny, "last": 2},
+        "tuned": bert | {"queue": "queue"},
+        "window": bert | {"text": "thread"},
+        "mean": {"kind": "classifier", "feature": "embeddings"},
+    }
     scorers["stack"] = {"kind": "ensemble", "members": list(scorers)}
-    runs = [{"scorer": name, "policy": "threshold"} for name in ("stack", "reader")]
-    check_lineup(screening(tiny, scorers) | {"runs": runs})
+    lineup = screening(tiny, scorers)
+    lineup["features"]["embeddings"] = {"kind": "embeddings", "model": tiny, "precision": "float32"}
+    lineup["runs"] = [{"scorer": name, "policy": "threshold"} for name in ("stack", "reader")]
+    check_lineup(lineup)
 
 
 def test_readers_of_the_queue_run_only_when_it_changes(tiny, endpoint, tmp_path, monkeypatch):
