@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from erisk_client.cache import CACHE_VARIABLE, cache_folder, reply_cache
 from erisk_client.campaign.live import identify
-from erisk_client.campaign.notify import Notifier
+from erisk_client.campaign.log import Notifier
 from erisk_client.campaign.restore import verify_stored
 from erisk_client.campaign.settings import Environment, read_environment
 from erisk_client.engine.trial import try_out

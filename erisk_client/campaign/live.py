@@ -11,8 +11,7 @@ from typing import Any
 
 from erisk_client.campaign.delivery_log import StoredDeliveryLog
 from erisk_client.campaign.launch import Ending, Launch, check_max_rounds, launching
-from erisk_client.campaign.log import Log, LogFormat
-from erisk_client.campaign.notify import notifying
+from erisk_client.campaign.log import Log, LogFormat, notifying
 from erisk_client.campaign.settings import settings_in_force
 from erisk_client.engine.state import Answer
 from erisk_client.errors import InputError, TryAgainError
