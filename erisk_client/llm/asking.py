@@ -7,17 +7,16 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import nullcontext
 from functools import cache, partial
-from queue import SimpleQueue
-from threading import Thread
+from threading import Semaphore, Thread
 from typing import Any, NotRequired, TypedDict, TypeVar, Unpack
 
 import msgspec
 
 from erisk_client.cache import reply_cache
-from erisk_client.engine.calls import running_calls
+from erisk_client.engine.calls import Interrupted, running_calls
 from erisk_client.errors import InputError
 from erisk_client.llm.chat import Answer, Chat, ChatSettings
 from erisk_client.llm.endpoint import ALLOWED_HOSTS, Variables
@@ -30,6 +29,7 @@ T = TypeVar("T")
 
 CONCURRENCY = 8
 
+_POLL_SECONDS = 0.1
 # Only the tokens of common chat templates, since a team's own prompt may well use tags.
 _CONTROL_TOKEN = re.compile(r"<(?=[|｜]|/?s>|\w+_of_turn>)|\[(?=/?INST\])")
 
@@ -74,8 +74,10 @@ def ask_llm(prompts: str | Iterable[str], **options: Unpack[Options]) -> Any:
         prompts = [f"Summarise these posts: {texts[:20]}" for texts in data.histories]
         summaries = ask_llm(prompts, model="my-model")
     """
-    asking = _start(_ask_for_team(prompts, options))
+    asking = _start_for_team(prompts, options)
     try:
+        while wait([asking], _POLL_SECONDS).not_done:
+            _check_not_stopping()
         return asking.result()
     finally:
         asking.cancel()
@@ -90,20 +92,20 @@ async def ask_llm_async(prompts: str | Iterable[str], **options: Unpack[Options]
             answer = await ask_llm_async(prompt, model="my-model", fields=["worry"])
             return answer.get("worry", 0.0)
     """
-    return await asyncio.wrap_future(_start(_ask_for_team(prompts, options)))
+    return await asyncio.wrap_future(_start_for_team(prompts, options))
 
 
 def ask_all(
     chat: Chat, system: str, prompts: list[str], concurrency: int, progress: Progress
 ) -> list[Answer]:
     """An answer for each prompt, with no value for an empty one."""
-    finished: SimpleQueue[object] = SimpleQueue()
-    asking = _start(_ask_all(chat, system, prompts, concurrency, finished.put))
-    asking.add_done_callback(finished.put)
+    finished = Semaphore(0)
+    asking = _start(_ask_all(chat, system, prompts, concurrency, finished.release))
+    asking.add_done_callback(lambda _: finished.release())
     try:
         for _ in progress(prompts, "asking the LLM"):
-            if not asking.done():
-                finished.get()
+            while not asking.done() and not finished.acquire(timeout=_POLL_SECONDS):
+                _check_not_stopping()
         return asking.result()
     finally:
         asking.cancel()
@@ -114,7 +116,7 @@ async def _ask_all(
     system: str,
     prompts: list[str],
     concurrency: int,
-    finished: Callable[[int], None] = lambda place: None,
+    finished: Callable[[], None] = lambda: None,
 ) -> list[Answer]:
     replies, waiting = reply_cache(), enumerate(prompts)
     answers = [Answer()] * len(prompts)
@@ -125,7 +127,7 @@ async def _ask_all(
             if prompt:
                 answers[place] = await _retried(partial(chat.ask, system, prompt, replies, usage))
                 chat.stop_early_if_hopeless(usage)
-            finished(place)
+            finished()
 
     workers = [asyncio.create_task(work()) for _ in range(min(concurrency, len(prompts)))]
     try:
@@ -150,7 +152,14 @@ def _warn(error: BaseException, pause: float) -> None:
     _log.warning("%s; trying again in %.3g s", error, pause)
 
 
-async def _ask_for_team(prompts: str | Iterable[str], options: Options) -> Any:
+def _check_not_stopping() -> None:
+    calls = running_calls()
+    if calls and calls.stopping.is_set():
+        raise Interrupted
+
+
+def _start_for_team(prompts: str | Iterable[str], options: Options) -> Future[Any]:
+    # In the caller's thread, since a generator of prompts may itself call `ask_llm`.
     listed = [prompts] if isinstance(prompts, str) else list(prompts)
     try:
         _check(listed, options)
@@ -161,11 +170,15 @@ async def _ask_for_team(prompts: str | Iterable[str], options: Options) -> Any:
         chat_settings = ChatSettings(**settings)
     except ValueError as error:
         raise InputError(f"ask_llm: {error}") from None
-    chat = await _retried(partial(_chat_for, chat_settings, form))
-    whole = [_as_sent(prompt, form) for prompt in listed]
-    answers = await _ask_all(chat, system, whole, concurrency)
-    values = [answer.value or ("" if fields is None else {}) for answer in answers]
-    return values[0] if isinstance(prompts, str) else values
+
+    async def ask() -> Any:
+        chat = await _retried(partial(_chat_for, chat_settings, form))
+        whole = [_as_sent(prompt, form) for prompt in listed]
+        answers = await _ask_all(chat, system, whole, concurrency)
+        values = [answer.value or ("" if fields is None else {}) for answer in answers]
+        return values[0] if isinstance(prompts, str) else values
+
+    return _start(ask())
 
 
 def _check(prompts: list[str], options: Options) -> None:

@@ -29,7 +29,11 @@ _REASONING_TAG = re.compile(
 # A brace, or a string, in which braces do not count. An apostrophe within words opens no string.
 _BRACE_OR_STRING = re.compile(r"""[{}]|"(?:\\.|[^"\\])*"?|(?<![\w.])'(?:\\.|[^'\\])*'?""", re.S)
 _CALLED_FINAL = re.compile(r"\b(?:overall|final answer|final verdict)\W*(?:json\s*)?$", re.I)
-_DECLINING = re.compile(r"\bI(?: can(?:not|['’]t)| won['’]t|(?: am|['’]m) (?:unable|not able))\b")
+# Not "I cannot tell", which says only that the posts are too few.
+_DECLINING = re.compile(
+    r"\bI(?: cannot| can['’]t| won['’]t|(?: am|['’]m) (?:unable|not able) to)"
+    r" (?:help|assist|comply|engage|fulfil|provide)"
+)
 
 
 class UnusableReplyError(Exception):

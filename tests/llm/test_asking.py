@@ -25,6 +25,7 @@ def test_many_prompts_are_asked_at_once_retried_and_paid_for_once(echo):
     assert ask_llm(iter(prompts), model="m", concurrency=3) == ["A", "B", "", "A", "C", "D", "E"]
     assert 1 < echo.most_at_once <= 3
     assert ask_llm("b", model="m") == "B"
+    assert ask_llm((ask_llm(each, model="m").lower() for each in "ab"), model="m") == ["A", "B"]
     assert len(echo.requests) == 5 + 2
 
 

@@ -74,6 +74,13 @@ def test_a_classifier_learns_from_it_and_each_writing_is_paid_for_once(endpoint,
     assert sum(prompt.startswith('"s') for prompt in endpoint.prompts) == 24
 
 
+def test_a_round_that_waits_for_the_server_can_be_stopped(endpoint):
+    engine = Engine(around({"kind": Listener}, SIGNS))
+    endpoint.answer = lambda prompt: engine.stop() or 503
+    with pytest.raises(KeyboardInterrupt):
+        engine.step([Writing("ann", "tired")])
+
+
 def test_it_keeps_the_contract(endpoint):
     scorers = {"s": {"kind": "classifier", "feature": "signs"}}
     runs = [{"scorer": "s", "policy": "threshold"}]

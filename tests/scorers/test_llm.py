@@ -220,11 +220,15 @@ def test_a_server_that_fails_for_every_prompt_is_waited_out(endpoint):
     [
         (error(400, "The prompt was filtered.", code="content_filter"), "content filter"),
         (error(403, "Your input was flagged.", code=403), "content filter"),
-        (completion("Sorry, but I can't assess that."), "refused"),
+        (completion("Sorry, but I can't help with that."), "refused"),
     ],
 )
 def test_a_refusal_gives_the_score_that_is_set_and_its_cause_is_kept(endpoint, refusal, cause):
-    replies = {"odd": refusal, "vague": completion("Hm."), "fine": completion('{"risk": 0.1}')}
+    replies = {
+        "odd": refusal,
+        "vague": completion("I cannot tell."),
+        "fine": completion('{"risk": 0.1}'),
+    }
     endpoint.answer = lambda prompt: next(replies[word] for word in replies if word in prompt)
     engine = judge(last=1, refusal_score=0.9)
 
