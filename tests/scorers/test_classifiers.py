@@ -308,3 +308,10 @@ def test_an_estimator_that_this_scikit_learn_cannot_read_is_refused_by_name(tmp_
     monkeypatch.setattr(DecisionTreeClassifier, "__setstate__", changed)
     with pytest.raises(InputError, match=r"saved by scikit-learn 1\.3\.2, and .* cannot read it"):
         Models.load(models.folder)
+
+
+@pytest.mark.parametrize("name", ["default", "pan-early"])
+@pytest.mark.filterwarnings("error")
+def test_built_in_line_ups_use_nothing_that_scikit_learn_is_removing(name):
+    fitted = fit_lineup(read_lineup(name), TRAIN)
+    assert np.ptp(streamed(fitted)) > 0.02
