@@ -26,21 +26,19 @@ STACKS = {"stack": "own words", "both": "own words and replies", "alone": "repli
 MEASURES = {"erde50": "ERDE50", "f_latency": "F-latency", "ndcg100": "NDCG@100"}
 
 
-def with_replies(name):
-    """A built-in line-up, with a copy of its plain word model that reads replies."""
+def with_stacks(name):
+    """A built-in line-up whose `stack` reads own words, and whose scorer `both` reads replies too.
+
+    The member that reads replies is a copy of the plain word model.
+    """
     tables = read_lineup(name).document()
     features, scorers = tables["features"], tables["scorers"]
     features["replies"] = features["words"] | {"text": "replies"}
     scorers["on-replies"] = scorers["words-plain"] | {"feature": "replies"}
-    return tables
-
-
-def three_stacks(name):
-    tables = with_replies(name)
-    members = tables["scorers"]["stack"]["members"]
-    tables["scorers"]["both"] = {"kind": "ensemble", "members": [*members, "on-replies"]}
-    tables["scorers"]["alone"] = {"kind": "ensemble", "members": ["on-replies"]}
-    tables["runs"] = [{"scorer": stack, "aim": "erde50", "policy": "threshold"} for stack in STACKS]
+    own = [member for member in scorers["stack"]["members"] if member != "on-replies"]
+    stacks = {"stack": own, "both": [*own, "on-replies"], "alone": ["on-replies"]}
+    for stack, members in stacks.items():
+        scorers[stack] = {"kind": "ensemble", "members": members}
     return tables
 
 
@@ -65,9 +63,10 @@ def mean(estimates):
 
 def print_gain(corpus, name, repeats):
     bootstrap = Bootstrap(labels_of(corpus))
+    runs = [{"scorer": stack, "aim": "erde50", "policy": "threshold"} for stack in STACKS]
     measured = {stack: [] for stack in STACKS}
     for seed in range(repeats):
-        delays, scores = cross_validated(corpus, three_stacks(name), seed)
+        delays, scores = cross_validated(corpus, with_stacks(name) | {"runs": runs}, seed)
         for run, stack in enumerate(STACKS):
             ranking = bootstrap.ranking(scores[run], corpus.subjects)
             measured[stack].append(bootstrap.decisions(delays[run]) | ranking)
@@ -123,13 +122,9 @@ def print_cost(corpus, threads, folder):
     for text in ("own", "replies"):
         words = sum(len(text_of(writing, text).split()) for writing in threads.round(1))
         print(f"Words that text = {text!r} reads in a round: {words:,}")
-    tables = with_replies("default")
-    for scorer in tables["scorers"].values():
-        if scorer["kind"] == "ensemble":
-            scorer["members"].append("on-replies")
     print(f"{'':24}{'s a round':>10}{'× first':>9}{'CPU s in all':>14}{'peak MB':>9}")
     first = None
-    for name, lineup in {"default": "default", "default with replies": tables}.items():
+    for name, lineup in {"without replies": with_stacks("default"), "default": "default"}.items():
         if not (folder / name).exists():
             train(corpus, folder / name, lineup=lineup)
         measured = live(folder / "threads.jsonl", folder / name, "discussions")
@@ -140,7 +135,7 @@ def print_cost(corpus, threads, folder):
 
 
 def main():
-    given = options(__doc__, lineup="default", repeats=3, rounds=12)
+    given = options(__doc__, lineup="default", repeats=5, rounds=12)
     corpus = esconv_with_replies(given.data, "train")
     if given.repeats:
         print_gain(corpus, given.lineup, given.repeats)
