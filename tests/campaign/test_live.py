@@ -179,9 +179,7 @@ def test_a_replay_resumes_and_knows_its_corpus(corpus, models, expected, db):
     assert_time_adds_up(db)
 
 
-def test_ctrl_c_inside_a_commit_leaves_no_half_round(
-    corpus, models, expected, db, monkeypatch
-):
+def test_ctrl_c_inside_a_commit_leaves_no_half_round(corpus, models, expected, db, monkeypatch):
     put = Writer.put
 
     def interrupted(writer, table, rows):

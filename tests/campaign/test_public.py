@@ -80,9 +80,9 @@ def test_run_reads_an_env_file_and_leaves_nothing_of_it_behind(
         ({"token": None}, "no token"),
     ],
 )
-def test_a_wrong_setting_is_named_before_anything_is_made(models, db, given, message):
-    with pytest.raises(erisk.EriskError, match=message):
-        erisk.run(models, db, **{"server": "http://127.0.0.1:1", "token": TOKEN} | given)
+def test_a_wrong_setting_is_named_before_anything_is_made(corpus, models, db, given, message):
+    with lab_for(corpus) as (_, lab), pytest.raises(erisk.EriskError, match=message):
+        erisk.run(models, db, **{"server": lab.server, "token": TOKEN} | given)
     assert not db.exists()
 
 
@@ -99,7 +99,7 @@ def test_replay_and_rebuild_give_up_on_a_dead_model_as_the_env_file_says(corpus,
     (env_file := tmp_path / "team.env").write_text(
         f"ERISK_PATIENCE=0.1\nERISK_ALLOW_CODE=1\nMODEL_IS_DOWN=1\nERISK_MODELS={models.folder}"
     )
-    with pytest.raises(erisk.TryAgainError, match="still fails"):
+    with pytest.raises(erisk.TryAgainError, match="still fails after [01] s"):
         erisk.replay(corpus, db=db, env_file=env_file)
     for command in (["replay", db, "--db", tmp_path / "2.db"], ["rebuild", "--all", "--db", db]):
         client = Command(tmp_path, *command, "--env-file", env_file)
