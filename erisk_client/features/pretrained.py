@@ -181,7 +181,8 @@ class Pretrained(BuiltIn):
 
     @property
     def tolerance(self) -> float:
-        return 0.05 if self.precision == "bfloat16" else 1e-3
+        """In small models, bfloat16 has moved a score by 0.004, and other kernels by 4e-6."""
+        return 0.03 if self.precision == "bfloat16" else 1e-3
 
     def remarks(self) -> list[str]:
         if self.batching not in (LIBRARY, SINGLE):
