@@ -90,7 +90,7 @@ def test_replay_and_rebuild_give_up_on_a_dead_model_as_the_env_file_says(corpus,
     (code := tmp_path / "team.py").write_text(
         "import os, erisk_client\n"
         "def score(texts):\n"
-        "    if os.environ.get('MODEL_IS_DOWN'):\n"
+        "    if os.environ.get('MODEL_IS_DOWN') and len(texts) > 20:  # Not in a trial.\n"
         "        raise erisk_client.TryAgainError('down')\n"
         "    return [0.5] * len(texts)\n"
     )
@@ -99,7 +99,7 @@ def test_replay_and_rebuild_give_up_on_a_dead_model_as_the_env_file_says(corpus,
     (env_file := tmp_path / "team.env").write_text(
         f"ERISK_PATIENCE=0.1\nERISK_ALLOW_CODE=1\nMODEL_IS_DOWN=1\nERISK_MODELS={models.folder}"
     )
-    with pytest.raises(erisk.TryAgainError, match="still fails after [01] s"):
+    with pytest.raises(erisk.TryAgainError, match=r"still fails after [01] s"):
         erisk.replay(corpus, db=db, env_file=env_file)
     for command in (["replay", db, "--db", tmp_path / "2.db"], ["rebuild", "--all", "--db", db]):
         client = Command(tmp_path, *command, "--env-file", env_file)
