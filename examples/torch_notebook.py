@@ -1,6 +1,7 @@
 """A torch model that reads threads in batches, trained and launched from a notebook.
 
-Each `# %%` starts a cell. The data is synthetic, and the server is the practice one.
+A comment of two percent signs starts a cell.
+The data is synthetic, and the server is the practice one.
 """
 
 # %%
@@ -24,7 +25,7 @@ class Net(torch.nn.Module):
 
 # %%
 class Threads(erisk.Scorer):
-    epochs: int = 40
+    epochs: int = 10
 
     def fit(self, data):
         torch.manual_seed(0)
@@ -49,7 +50,7 @@ lineup = {
     "scorers": {"net": {"kind": Threads, "text": "thread"}},
     "runs": [{"scorer": "net", "aim": "f_latency"}],
 }
-train, test = erisk.synthetic_corpus(40, 9, seed=0), erisk.synthetic_corpus(40, 9, seed=1)
+train, test = erisk.synthetic_corpus(100, 16, seed=0), erisk.synthetic_corpus(40, 16, seed=1)
 models = erisk.train(train, "torch-models", lineup=lineup, validation=0.4)
 
 # %%

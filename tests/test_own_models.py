@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import sys
 from pathlib import Path
 
 import joblib
@@ -66,6 +67,18 @@ def test_last_years_pipeline(histories, pipeline):
     follow("Last year's pipeline")
     expected = pipeline.predict_proba(["\n".join(map(text_of, own)) for own in histories])
     assert last_scores("old.db") == pytest.approx(expected[:, 1])
+
+
+def test_a_model_in_another_environment(histories, pipeline):
+    joblib.dump(pipeline[0], "vectorizer.pkl")
+    joblib.dump(pipeline[1], "model.pkl")
+    python = Path("envs/2022/bin/python")
+    python.parent.mkdir(parents=True)
+    python.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"')
+    python.chmod(0o755)
+    follow("A model in another environment")
+    expected = pipeline.predict_proba(["\n".join(map(text_of, own)) for own in histories])
+    assert last_scores("elsewhere.db") == pytest.approx(expected[:, 1])
 
 
 def test_a_fine_tuned_classifier(histories):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from erisk_client.data.corpus import Corpus
+from erisk_client.data.text import Text
 from erisk_client.data.writing import Writing
 from erisk_client.errors import InputError
 from erisk_client.lineup.changes import digest, file_digest, fingerprints, outside_code
@@ -26,7 +27,7 @@ from erisk_client.model.feature import Feature
 from erisk_client.model.inputs import Examples
 from erisk_client.model.part import BuiltIn, Part, hooks_of
 from erisk_client.model.policy import Policy
-from erisk_client.model.scorer import Explanation
+from erisk_client.model.scorer import Combiner, Explanation
 from erisk_client.policies.search import EVERYONE
 from erisk_client.terminal import note
 
@@ -122,21 +123,33 @@ class Models(Lineup):
 
     def explain(self, run: int, writings: Sequence[Writing]) -> Explanation | None:
         """The run's score after one subject's writings, by word; None if it has no such account."""
-        scorer = self.runs[run].scorer
-        needed = self.needs(scorer)
-        readers = [name for name in needed if hooks_of(self.parts[name]).is_cleaning]
-        texts = {self.text_of(name) for name in readers or [scorer]}
-        if len(texts) > 1:
-            return None  # Its parts have read different words.
-        history = Examples(Corpus({"": writings}), texts.pop())
-        for name in readers:
-            cleaning = self.parts[name]
-            assert isinstance(cleaning, Feature)
-            history.encoded[name] = cleaning.encode(history)
-        for name in needed:
-            for asked_for, supplier in self.wiring_of(name).stand_ins.items():
+        return self._explain(self.runs[run].scorer, writings)
+
+    def _explain(self, name: str, writings: Sequence[Writing]) -> Explanation | None:
+        scorer = self.scorer(name)
+        if isinstance(scorer, Combiner):
+            members = {member: self._explain(member, writings) for member in scorer.inputs()}
+            texts = {member: self._texts_read_by(member) for member in members}
+            for member, account in members.items():
+                # Other people's words must not pass for the subject's.
+                if account and texts[member] != {"own"} and {"own"} in texts.values():
+                    members[member] = account.lumped(f"[{min(texts[member] - {'own'})}]")
+            return scorer.explain_from(members)
+        text, *others = self._texts_read_by(name)
+        if others:
+            return None
+        history = Examples(Corpus({"": writings}), text)
+        for each in self.needs(name):
+            part = self.parts[each]
+            if isinstance(part, Feature) and hooks_of(part).is_cleaning:
+                history.encoded[each] = part.encode(history)
+            for asked_for, supplier in self.wiring_of(each).stand_ins.items():
                 history.encoded[asked_for] = history[supplier]
-        return hooks_of(self.scorer(scorer)).explain(history)
+        return hooks_of(scorer).explain(history)
+
+    def _texts_read_by(self, name: str) -> set[Text]:
+        cleanings = [each for each in self.needs(name) if hooks_of(self.parts[each]).is_cleaning]
+        return set(map(self.text_of, cleanings or [name]))
 
 
 def _stored_files(owner: str, member: Part | Policy, manifest: Manifest) -> dict[str, str]:

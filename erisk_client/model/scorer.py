@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from msgspec import Meta
@@ -43,6 +43,11 @@ class Explanation:
         each_share = iter(shares.tolist())
         words = [[(word, next(each_share)) for word in text] for text in texts]
         return cls(words, base, link)
+
+    def lumped(self, label: str) -> "Explanation":
+        """With one word for all of each writing's, such as "[replies]"."""
+        sums = [sum(share for _, share in text) for text in self.words]
+        return replace(self, words=[[(label, total)] if total else [] for total in sums])
 
     @property
     def total(self) -> float:
@@ -113,6 +118,9 @@ class Combiner(BuiltIn, Scorer):
 
     def out_of_fold(self, inputs: Mapping[str, Trajectories]) -> Trajectories:
         """Its own scores from theirs, having learned from those if it is stacked."""
+        raise NotImplementedError
+
+    def explain_from(self, inputs: Mapping[str, Explanation | None]) -> Explanation | None:
         raise NotImplementedError
 
 

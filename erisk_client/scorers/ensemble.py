@@ -1,5 +1,6 @@
 """Several scorers as one. A stacked ensemble of one is that scorer, calibrated."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Literal
@@ -9,8 +10,8 @@ from msgspec import Meta
 from scipy.special import expit
 
 from erisk_client.model.arrays import Bools, Floats, Ints
-from erisk_client.model.inputs import Batch, Texts, prefixes
-from erisk_client.model.part import Part, State, hooks_of
+from erisk_client.model.inputs import Batch, prefixes
+from erisk_client.model.part import Part, State
 from erisk_client.model.policy import Trajectories, stretch
 from erisk_client.model.scorer import Combiner, Explanation, Scorer
 
@@ -76,20 +77,25 @@ class Ensemble(Combiner):
         weights = self._blend(read) @ self.weights
         return np.asarray(expit((weights * self._stretched(scores)).sum(axis=-1)))
 
-    def explain(self, history: Texts) -> Explanation | None:
+    def explain_from(self, inputs: Mapping[str, Explanation | None]) -> Explanation | None:
         """Log-odds add up, so the words of members that share a cleaning do too."""
-        found = [hooks_of(member).explain(history) for member in self._members]
+        found = [inputs[name] for name in self.members]
         accounts = [account for account in found if account and account.link == "logistic"]
-        if self.combine == "mean" or len(accounts) < len(found):
+        if not self.is_stacked or len(accounts) < len(found):
             return None
-        spelt = [[[word for word, _ in text] for text in account.words] for account in accounts]
-        if any(other != spelt[0] for other in spelt):
-            return None
-        *weights, bias = (self._blend(np.array(len(history.texts))) @ self.weights).tolist()
+        *weights, bias = (self._blend(np.array(len(accounts[0].words))) @ self.weights).tolist()
         words = []
-        for number, text in enumerate(spelt[0]):
-            shares = [[share for _, share in account.words[number]] for account in accounts]
-            words.append(list(zip(text, np.dot(weights, shares).tolist(), strict=True)))
+        for texts in zip(*(account.words for account in accounts), strict=True):
+            shares: dict[tuple[int | None, str], float] = defaultdict(float)
+            for weight, text in zip(weights, texts, strict=True):
+                for place, (word, share) in enumerate(text):
+                    is_lump = len(word) > 1 and word.startswith("[")
+                    shares[None if is_lump else place, word] += weight * share
+            places = [place for place, _ in shares if place is not None]
+            if len(set(places)) < len(places):
+                return None  # The members have read different words.
+            in_order = sorted(shares, key=lambda key: key[0] is None)
+            words.append([(word, shares[place, word]) for place, word in in_order])
         base = bias + sum(w * account.base for w, account in zip(weights, accounts, strict=True))
         return Explanation(words, base, "logistic")
 

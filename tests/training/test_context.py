@@ -124,3 +124,17 @@ def test_what_has_learnt_nothing_of_threads_is_not_thrown_off_by_them(tmp_path, 
     tables["runs"][0]["scorer"] = "of-replies"
     with pytest.raises(InputError, match="nothing to learn from, as the corpus has no parents and"):
         train(TRAIN.without_threads(), tmp_path / "none", lineup=tables)
+
+
+def test_an_ensemble_explains_replies_as_one_lump(tmp_path):
+    texts = ["replies", "own"]
+    scorers = {f"of-{text}": {"kind": "classifier", "feature": text} for text in texts}
+    tables = {
+        "features": {text: {"kind": "tfidf", "text": text} for text in texts},
+        "scorers": {**scorers, "all": {"kind": "ensemble", "members": list(scorers)}},
+        "runs": [{"scorer": "all", "policy": "threshold"}],
+    }
+    models = train(ANSWERED, tmp_path / "m", lineup=tables)
+    explained = models.explain(0, ANSWERED.histories["s01"])
+    assert [word for word, _ in explained.words[0]] == ["long", "week", "[replies]"]
+    assert explained.score == pytest.approx(streamed(models, ANSWERED)[-1][1])
