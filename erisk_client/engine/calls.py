@@ -74,13 +74,13 @@ def in_background(work: Callable[[], T]) -> Future[T]:
     return future
 
 
-def scorers_loop() -> asyncio.AbstractEventLoop:
-    """One loop for all of a process's async scorers, so that their connections outlast a round."""
-    return _loop_of_process(os.getpid())  # A forked process has none of its parent's threads.
+def background_loop(purpose: str) -> asyncio.AbstractEventLoop:
+    """One loop for each purpose in a process, so that connections outlast a round."""
+    return _loop_of_process(os.getpid(), purpose)  # A fork has none of its parent's threads.
 
 
 @cache
-def _loop_of_process(pid: int) -> asyncio.AbstractEventLoop:
+def _loop_of_process(pid: int, purpose: str) -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
     loop.set_default_executor(_BackgroundExecutor())
     in_background(loop.run_forever)
@@ -273,7 +273,7 @@ class FanOut:
         concurrency = self._scorer.concurrency or (_ASYNC_CONCURRENCY if is_async else 1)
         workers = range(min(concurrency, self._waiting.qsize()))
         if is_async:
-            loop = scorers_loop()
+            loop = background_loop("scorers")
             return [asyncio.run_coroutine_threadsafe(self._work_async(), loop) for _ in workers]
         return [in_background(self._work) for _ in workers]
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from threading import Event
 from typing import TypeVar
 
+import numpy as np
 from joblib import cpu_count
 
 from erisk_client.cache import cache_folder
@@ -54,7 +55,7 @@ def examples_for(lineup: Lineup, corpus: Corpus) -> Examples:
         raise InputError(
             "training needs subjects labelled 0 and subjects labelled 1, and no others"
         )
-    threaded = sum(map(has_threads, corpus.histories.values()))
+    threaded = np.array([has_threads(corpus.histories[subject]) for subject in corpus.subjects])
     if not lineup.reads_threads:
         corpus = corpus.without_threads()
     data = Examples(
@@ -64,7 +65,10 @@ def examples_for(lineup: Lineup, corpus: Corpus) -> Examples:
         raise InputError("every writing in the corpus is empty, so there is nothing to learn from")
     subjects, positives, writings = len(data.labels), data.labels.sum(), data.lengths.sum()
     note(f"{subjects:,} subjects ({positives:,} positive), {writings:,} writings")
-    note(f"{threaded:,} of them ({threaded / subjects:.0%}) have threads")
+    note(
+        f"{threaded[data.labels].mean():.0%} of the positives and"
+        f" {threaded[~data.labels].mean():.0%} of the controls have threads"
+    )
     return data
 
 

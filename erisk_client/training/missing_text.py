@@ -5,6 +5,7 @@ A model that has learned nothing of replies must not be thrown off by them in a 
 
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import islice
 
 from erisk_client.data.corpus import Corpus, has_threads
 from erisk_client.data.text import Text, text_of
@@ -15,16 +16,22 @@ from erisk_client.model.scorer import is_stacked
 from erisk_client.terminal import note
 
 _OTHERS: tuple[Text, ...] = ("parents", "replies")
+_ENOUGH = 5  # Subjects of each class.
 
 
 def texts_missing_from(corpus: Corpus) -> list[str]:
-    """Those of "parents" and "replies" that are empty for every writing."""
-    threaded = [history for history in corpus.histories.values() if has_threads(history)]
-    return [
-        text
-        for text in _OTHERS
-        if not any(text_of(writing, text) for history in threaded for writing in history)
-    ]
+    """Those of "parents" and "replies" that too few subjects of either class have.
+
+    If only one class had them, a model would learn that having a thread tells the class.
+    """
+    classes = [[s for s in corpus.subjects if corpus.labels.get(s) == label] for label in (0, 1)]
+
+    def is_common(text: Text, subjects: list[str]) -> bool:
+        threaded = filter(has_threads, (corpus.histories[subject] for subject in subjects))
+        having = (own for own in threaded if any(text_of(writing, text) for writing in own))
+        return len(list(islice(having, _ENOUGH))) == min(_ENOUGH, len(subjects))
+
+    return [text for text in _OTHERS if not all(is_common(text, each) for each in classes)]
 
 
 def without_missing_text(lineup: Lineup, missing: Collection[str]) -> Lineup:
@@ -60,7 +67,7 @@ def _leave_out(lineup: Lineup, name: str, blank: list[str], missing: Collection[
             part.link(lineup.parts)
     if not set(blank).isdisjoint(lineup.inputs_of(name)):
         raise _nothing_to_learn(lineup, name, missing)
-    note(f"{name}: does without {', '.join(left_out)}, as the corpus has no such text")
+    note(f"{name}: does without {', '.join(left_out)}, as too few subjects have such text")
 
 
 def _with_own_words(lineup: Lineup, learners: list[str]) -> Lineup:
@@ -77,12 +84,12 @@ def _with_own_words(lineup: Lineup, learners: list[str]) -> Lineup:
         wiring[name] = replace(lineup.wiring_of(name), text=None, context=False)
     if not changed:
         return lineup
-    note(f"{', '.join(changed)}: will read only subjects' own words, as the corpus has no others")
+    note(f"{', '.join(changed)}: will read only subjects' own words, as too few have threads")
     return replace(lineup, parts=lineup.cleanings() | lineup.parts, wiring=wiring).connected()
 
 
 def _nothing_to_learn(lineup: Lineup, name: str, missing: Collection[str]) -> InputError:
     return InputError(
-        f"{lineup.source}, {name}: has nothing to learn from, as the corpus has no"
-        f" {' and no '.join(missing)}; add a corpus with threads, or change `text`"
+        f"{lineup.source}, {name}: has nothing to learn from, as under {_ENOUGH} subjects of a"
+        f" class have {' or '.join(missing)}; add a corpus with threads, or change `text`"
     )

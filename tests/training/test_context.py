@@ -116,13 +116,15 @@ def test_what_has_learnt_nothing_of_threads_is_not_thrown_off_by_them(tmp_path, 
         "scorers": {**scorers, "all": {"kind": "ensemble", "members": list(scorers)}},
         "runs": [{"scorer": "all", "policy": "threshold"}],
     }
-    models = train(TRAIN.without_threads(), tmp_path / "m", lineup=tables)
-    assert "0 of them (0%) have threads" in capsys.readouterr().err
+    positives = {s: own for s, own in TRAIN.histories.items() if TRAIN.labels[s]}
+    one_sided = Corpus({**TRAIN.without_threads().histories, **positives}, TRAIN.labels)
+    models = train(one_sided, tmp_path / "m", lineup=tables)
+    assert "100% of the positives and 0% of the controls have threads" in capsys.readouterr().err
     assert np.array_equal(streamed(models, ANSWERED), streamed(models, ANSWERED.without_threads()))
     again = train(None, tmp_path / "again", lineup=tables, reuse=models.folder)
     assert again.fingerprints == models.fingerprints
     tables["runs"][0]["scorer"] = "of-replies"
-    with pytest.raises(InputError, match="nothing to learn from, as the corpus has no parents and"):
+    with pytest.raises(InputError, match="nothing to learn from, as under 5 subjects of a class"):
         train(TRAIN.without_threads(), tmp_path / "none", lineup=tables)
 
 
