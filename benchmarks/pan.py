@@ -24,9 +24,9 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from benchmarks.measuring import measure
 from benchmarks.workload import DATA
 from erisk_client.formats.xml import Conversation, Message, conversations_xml
+from erisk_client.pan.detector import Collection
 from erisk_client.pan.identify import rank_authors
 from erisk_client.pan.measures import compare
-from erisk_client.pan.parties import Collection
 from erisk_client.pan.training import best_threshold, train_detector
 
 PERSUASION = DATA / "persuasion"

@@ -1,12 +1,15 @@
 """Commands that inspect and build corpora."""
 
+import json
+import statistics
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from erisk_client.errors import InputError
-from erisk_client.terminal import note, printable
+from erisk_client.terminal import note, printable, progress
 
 if TYPE_CHECKING:
     from erisk_client.data.corpus import Corpus
@@ -68,22 +71,33 @@ def stats(
     as_json: Json = False,
 ) -> None:
     """Count subjects, positives, writings and words."""
-    import msgspec
-
     from erisk_client.corpus.read import read_corpus
-    from erisk_client.corpus.stats import Spread, describe
+    from erisk_client.data.text import text_of
 
     corpus = read_corpus(corpora, labels or (), by=by, day_first=day_first, quoted=quoted)
-    figures = describe(corpus)
+    histories = corpus.without_threads().histories.values()
+    words = []  # What white space separates in the text that scorers read, title included.
+    for history in progress(histories, "Counting words"):
+        words += [len(text_of(writing).split()) for writing in history]
+    positives = sum(corpus.labels.values())
+    counts = {
+        "subjects": len(histories),
+        "positives": positives,
+        "negatives": len(corpus.labels) - positives,
+        "unlabelled": len(histories) - len(corpus.labels),
+        "writings": len(words),
+    }
+    spreads = {
+        "writings_per_subject": _spread([len(history) for history in histories]),
+        "words_per_writing": _spread(words),
+    }
     if as_json:
-        print(msgspec.json.format(msgspec.json.encode(figures)).decode())
+        print(json.dumps({**counts, **spreads}, indent=2))
         return
-    for name, value in msgspec.structs.asdict(figures).items():
-        if isinstance(value, Spread):
-            shown = f"median {value.median:,g}, mean {value.mean:,.1f}, "
-            shown += f"from {value.min:,} to {value.max:,}"
-        else:
-            shown = f"{value:,}"
+    for name, count in counts.items():
+        print(f"{name:<20}{count:,}")
+    for name, spread in spreads.items():
+        shown = "median {median:,g}, mean {mean:,.1f}, from {min:,} to {max:,}".format(**spread)
         print(f"{name.replace('_per_', ' a '):<20}{shown}")
 
 
@@ -98,11 +112,12 @@ def convert(
     force: Force = False,
 ) -> None:
     """Save corpora as one file, with its labels beside it."""
-    from erisk_client.corpus.write import convert
+    from erisk_client.corpus.read import read_corpus
+    from erisk_client.corpus.write import check_free
 
-    _show(
-        out, convert(corpora, labels or (), out, force, by=by, day_first=day_first, quoted=quoted)
-    )
+    check_free(out, force)
+    corpus = read_corpus(corpora, labels or (), by=by, day_first=day_first, quoted=quoted)
+    _save({out: corpus}, force)
 
 
 @app.command()
@@ -125,11 +140,16 @@ def split(
     force: Force = False,
 ) -> None:
     """Divide by subject into training and test corpora, keeping the share of positives."""
-    from erisk_client.corpus.write import split
+    from erisk_client.corpus.read import read_corpus
+    from erisk_client.corpus.write import check_free, split_corpus
 
-    choices = {"by": by, "day_first": day_first, "quoted": quoted}
-    for path, half in split(corpora, labels or (), out, test_share, seed, force, **choices).items():
-        _show(path, half)
+    files = [out / "train.jsonl.gz", out / "test.jsonl.gz"]
+    for file in files:
+        check_free(file, force)
+    corpus = read_corpus(
+        corpora, labels or (), labelled=True, by=by, day_first=day_first, quoted=quoted
+    )
+    _save(dict(zip(files, split_corpus(corpus, test_share, seed), strict=True)), force)
 
 
 @app.command("labels")
@@ -204,8 +224,17 @@ def reddit(
     Names become pseudonyms, salted with ERISK_REDDIT_SALT or else at random. Consent, ethics
     approval and Reddit's terms are yours to settle.
     """
-    from erisk_client.corpus.reddit import Dumps, Recipe, save_corpus, subreddit_name
-    from erisk_client.corpus.reddit_api import crawl_corpus
+    from erisk_client.cache import Cache
+    from erisk_client.corpus.reddit import (
+        Crawl,
+        Dumps,
+        Recipe,
+        Session,
+        build_corpus,
+        subreddit_name,
+    )
+    from erisk_client.corpus.write import check_free, labels_path
+    from erisk_client.files import check_output
 
     if api == bool(dump):
         raise InputError("give either --dump or --api")
@@ -218,19 +247,33 @@ def reddit(
         min_words,
         keep_main,
     )
+    check_free(out, force)
+    check_output(labels_path(out), force)
     if dump:
-        corpus = save_corpus(Dumps(dump, skip_broken), recipe, out, force)
+        _save({out: build_corpus(Dumps(dump, skip_broken), recipe)}, force)
     else:
-        corpus = crawl_corpus(recipe, out, force, api_url, auth_url)
-    _show(out, corpus)
+        crawled = out.with_name(f"{out.name}.crawl")
+        if crawled.exists():
+            note(f"Resuming from {crawled}")
+        pages = Cache(crawled)
+        with closing(Session(api_url, auth_url)) as session:
+            _save({out: build_corpus(Crawl(session, pages), recipe)}, force)
+        pages.clear()  # They hold real names.
     note(f"To divide it in halves: erisk corpus split {out} --out DIR")
 
 
-def _show(path: Path, corpus: "Corpus") -> None:
-    from erisk_client.corpus.write import labels_path
+def _spread(counts: list[int]) -> dict[str, float]:
+    median, mean = statistics.median(counts), statistics.fmean(counts)
+    return {"median": median, "mean": mean, "min": min(counts), "max": max(counts)}
 
-    writings = sum(map(len, corpus.histories.values()))
-    line = f"{path}: {len(corpus.histories):,} subjects, {writings:,} writings"
-    if corpus.labels:
-        line += f"; {sum(corpus.labels.values()):,} positive, in {labels_path(path)}"
-    print(printable(line))
+
+def _save(corpora: dict[Path, "Corpus"], force: bool) -> None:
+    from erisk_client.corpus.write import labels_path, save
+
+    save(corpora, force)
+    for path, corpus in corpora.items():
+        writings = sum(map(len, corpus.histories.values()))
+        line = f"{path}: {len(corpus.histories):,} subjects, {writings:,} writings"
+        if corpus.labels:
+            line += f"; {sum(corpus.labels.values()):,} positive, in {labels_path(path)}"
+        print(printable(line))

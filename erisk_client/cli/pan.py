@@ -1,7 +1,6 @@
 """Commands for PAN-2012: finding offending authors and their lines in chat logs."""
 
 import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -43,7 +42,7 @@ def train(
     from erisk_client.pan.training import train
 
     summary = train(corpus, labels, out, min_messages, offender_share, force)
-    _show(asdict(summary), as_json)
+    _show(summary, as_json)
     note(f"The models are in {out}")
 
 
@@ -73,8 +72,8 @@ def identify(
     from erisk_client.pan.identify import REVIEW, identify
 
     findings = identify(corpus, models, out, threshold, review, lines == "all", force)
-    _show(asdict(findings), as_json)
-    if not findings.authors_scored:
+    _show(findings, as_json)
+    if not findings["authors_scored"]:
         note("Nobody was scored, as the pre-filter dropped every conversation")
     note(f"Start with {out / REVIEW}. It holds leads for a person to review, not evidence.")
 
@@ -125,7 +124,7 @@ def build(
     from erisk_client.pan import build as building
 
     rules = building.Rules(silence, max_messages, day_first, quoted)
-    _show(asdict(building.build(logs, out, rules, names, offenders, force)), as_json)
+    _show(building.build(logs, out, rules, names, offenders, force), as_json)
 
 
 def _show(figures: dict[str, Any], as_json: bool) -> None:

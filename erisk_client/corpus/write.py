@@ -4,12 +4,10 @@ import gzip
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from erisk_client.corpus.order import needs_numbers
-from erisk_client.corpus.read import Paths, read_corpus
 from erisk_client.data.corpus import Corpus, has_threads, without_threads
 from erisk_client.data.writing import Writing
 from erisk_client.errors import InputError
@@ -21,33 +19,6 @@ from erisk_client.terminal import note, progress
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _COLUMNS = ("subject", "date", "title", "text")
-
-
-def convert(paths: Paths, labels: Paths, out: Path, force: bool, **choices: Any) -> Corpus:
-    """Save corpora as one file. `choices` are options of `read_corpus`."""
-    check_free(out, force)
-    corpus = read_corpus(paths, labels, **choices)
-    save({out: corpus}, force)
-    return corpus
-
-
-def split(
-    paths: Paths,
-    labels: Paths,
-    out: Path,
-    test_share: float,
-    seed: int,
-    force: bool,
-    **choices: Any,
-) -> dict[Path, Corpus]:
-    """Save corpora as a training file and a test file, in the folder `out`."""
-    files = [out / "train.jsonl.gz", out / "test.jsonl.gz"]
-    for file in files:
-        check_free(file, force)
-    corpus = read_corpus(paths, labels, labelled=True, **choices)
-    halves = dict(zip(files, split_corpus(corpus, test_share, seed), strict=True))
-    save(halves, force)
-    return halves
 
 
 def split_corpus(corpus: Corpus, test_share: float = 0.5, seed: int = 0) -> tuple[Corpus, Corpus]:
@@ -72,7 +43,6 @@ def write_corpus(corpus: Corpus, path: Path) -> None:
 
     The writings are numbered if their dates would put any of them in another order.
     """
-    _check_name(path)
     numbered = needs_numbers(list(corpus.histories.values()))
     histories = progress(corpus.histories.values(), f"Writing {path}")
     if separator := _SEPARATORS.get(kind_of(path)):
@@ -101,7 +71,8 @@ def labels_path(path: Path) -> Path:
 
 def check_free(path: Path, force: bool) -> None:
     """Refuse, before any work is done, a place where writing would fail or destroy something."""
-    _check_name(path)
+    if kind_of(path) not in (".jsonl", ".ndjson", *_SEPARATORS):
+        raise InputError(f"{path}: the name must end in .jsonl, .csv or .tsv, or those and .gz")
     check_output(path, force)
 
 
@@ -128,11 +99,6 @@ def _holds(path: Path, labels: Mapping[str, int]) -> bool:
         return read_label_lines(path) == labels
     except InputError:
         return False
-
-
-def _check_name(path: Path) -> None:
-    if kind_of(path) not in (".jsonl", ".ndjson", *_SEPARATORS):
-        raise InputError(f"{path}: the name must end in .jsonl, .csv or .tsv, or those and .gz")
 
 
 def _rows(history: Sequence[Writing], numbered: bool) -> Iterator[dict[str, object]]:

@@ -6,7 +6,7 @@ from typing import Any
 from erisk_client.data.writing import Comment, Thread, Writing
 from erisk_client.formats.dates import tidy_date
 from erisk_client.formats.json_values import as_text
-from erisk_client.formats.names import exact_name, loose_name
+from erisk_client.formats.labels import exact_name, loose_name
 from erisk_client.formats.threads import from_thread, threads_of
 
 JsonObject = dict[str, Any]

@@ -59,13 +59,6 @@ class Variables(NamedTuple):
         return cls(f"OPENAI_BASE_URL{ending}", f"OPENAI_API_KEY{ending}")
 
 
-class _Response(NamedTuple):
-    status: int
-    body: Any
-    """Its JSON, or else its text."""
-    retry_after: float | None
-
-
 class Endpoint:
     def __init__(self, name: str | None, timeout: float) -> None:
         """Reads and checks the environment, and sends nothing."""
@@ -74,7 +67,9 @@ class Endpoint:
         is_private = _is_private(address.host, self.variables)
         if not is_private:
             _check_allowed(address, self.variables)
-        self._key = _key(self.variables)
+        self._key = os.environ.get(self.variables.key, "").strip()
+        if not self._key.isascii() or not self._key.isprintable():
+            raise InputError(f"{self.variables.key} holds a character that no key has")
         authorization = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         self._timeout = timeout
         self._client = httpx.AsyncClient(
@@ -90,32 +85,32 @@ class Endpoint:
     async def models(self) -> list[dict[str, Any]]:
         """The models that the server says it has. Some servers do not say."""
         try:
-            response = await self._call("GET", "models")
+            response, body = await self._call("GET", "models")
         except (FaultError, UnusableReplyError):
             return []
-        if response.status in _BUSY:
-            raise TryAgainError(f"http {response.status} from the LLM", response.retry_after)
-        listed = find(response.body, "data")
+        if response.status_code in _BUSY:
+            raise TryAgainError(f"http {response.status_code} from the LLM", _pause(response))
+        listed = find(body, "data")
         if not isinstance(listed, list):
             return []
         return [model for model in listed if isinstance(find(model, "id"), str)]
 
     async def complete(self, request: dict[str, Any]) -> dict[str, Any]:
         """A chat completion that has at least one choice."""
-        response = await self._call("POST", "chat/completions", json.dumps(request))
-        choice = find(response.body, "choices", 0)
-        if response.status == 200 and isinstance(choice, dict):
+        response, body = await self._call("POST", "chat/completions", json.dumps(request))
+        choice = find(body, "choices", 0)
+        if response.status_code == 200 and isinstance(choice, dict):
             if choice.get("finish_reason") == "error" or choice.get("error"):
                 raise self._failure(response, choice.get("error") or "no reason", request)
-            completion: dict[str, Any] = response.body
-            return completion
+            return dict(body)
         # Gemini puts its error in a list.
-        error = find(response.body, "error") or find(response.body, 0, "error")
-        if response.status == 200 and not error:
+        error = find(body, "error") or find(body, 0, "error")
+        if response.status_code == 200 and not error:
             raise FaultError("no chat completion", f"check {self.variables.address}")
-        raise self._failure(response, error or response.body, request)
+        raise self._failure(response, error or body, request)
 
-    async def _call(self, method: str, path: str, content: str | None = None) -> _Response:
+    async def _call(self, method: str, path: str, content: str = "") -> tuple[httpx.Response, Any]:
+        """The response with its JSON, or else its text."""
         body = bytearray()
         try:
             # httpx's own timeouts are for each read, which a trickling reply never reaches.
@@ -136,13 +131,11 @@ class Endpoint:
         except httpx.RequestError:
             raise FaultError("a lost connection") from None
         try:
-            parsed = json.loads(body)
+            return response, json.loads(body)
         except (ValueError, RecursionError):
-            parsed = body.decode(errors="replace")
-        after = retry_after_seconds(response.headers.get("Retry-After", ""))
-        return _Response(response.status_code, parsed, after or None)
+            return response, body.decode(errors="replace")
 
-    def _failure(self, response: _Response, error: Any, request: dict[str, Any]) -> Exception:
+    def _failure(self, response: httpx.Response, error: Any, request: dict[str, Any]) -> Exception:
         """Servers quote the key and the prompt in their errors, so neither is believed or shown."""
         private = " ".join([self._key, *(each["content"] for each in request["messages"])]).lower()
         message = _message_of(error)
@@ -152,20 +145,20 @@ class Endpoint:
         def says(pattern: re.Pattern[str]) -> bool:
             return any(words not in private for words in pattern.findall(said))
 
-        status = response.status
+        status = response.status_code
         if status == 200 and find(error, "code") in (402, *_BUSY):
             status = error["code"]  # A gateway had sent its 200 before the provider failed.
         cause = "an error" if status == 200 else f"http {status}"
         if status == 402 or says(_NO_CREDIT):
             return NeedsPersonError(with_reason("the LLM's credit is used up", reason))
         if status in _BUSY:
-            return TryAgainError(with_reason(f"{cause} from the LLM", reason), response.retry_after)
+            return TryAgainError(with_reason(f"{cause} from the LLM", reason), _pause(response))
         if status in (200, 403, *_REJECTED) and says(_FILTERED):
             return RejectedError("content filter", reason)
         if status in _REJECTED:
             return RejectedError(cause, reason)
         if status in (200, 403, 424) or status >= 500:
-            return FaultError(cause, reason, response.retry_after)
+            return FaultError(cause, reason, _pause(response))
         address, key = self.variables
         hints = {401: key, 404: f"the model's name, and that {address} ends as in /v1"}
         failure = with_reason(f"{cause} from the LLM", reason)
@@ -174,6 +167,10 @@ class Endpoint:
 
 def with_reason(failure: str, reason: str) -> str:
     return f"{failure} ({reason})" if reason else failure
+
+
+def _pause(response: httpx.Response) -> float:
+    return retry_after_seconds(response.headers.get("Retry-After", ""))
 
 
 def _message_of(error: Any) -> str:
@@ -242,10 +239,3 @@ def _check_allowed(address: httpx.URL, variables: Variables) -> None:
         raise InputError(
             f"{variables.address} must start with https:// for a host outside your network"
         )
-
-
-def _key(variables: Variables) -> str:
-    key = os.environ.get(variables.key, "").strip()
-    if not key.isascii() or not key.isprintable():
-        raise InputError(f"{variables.key} holds a line break or another character that no key has")
-    return key

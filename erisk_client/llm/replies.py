@@ -3,8 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import json5
@@ -17,6 +16,7 @@ MAX_NOTES = 1000
 REFUSALS = ("refused", "content filter", "http 403")
 """The causes that mean that the model, or a filter before it, would not answer."""
 
+_ONLY_JSON = "Reply with only a JSON object:"
 _LEAST_YES_OR_NO = 0.1  # With less of the probability, the model is saying something else.
 _LARGEST_NUMBER = 1e30  # A feature's numbers are float32.
 
@@ -81,10 +81,8 @@ class Reply(NamedTuple):
         return cls(_storable(text.strip()), str(ending), any(signs_of_reasoning), _chances(choice))
 
     def check_not_refused(self) -> None:
-        if self.ending == "refused":
-            raise UnusableReplyError("refused")
-        if self.ending == "content_filter":
-            raise UnusableReplyError("content filter")
+        if self.ending in ("refused", "content_filter"):
+            raise UnusableReplyError(self.ending.replace("_", " "))
 
     def finished_text(self) -> str:
         self.check_not_refused()
@@ -98,40 +96,27 @@ class Reply(NamedTuple):
 class Form:
     """A form of answer. This one is free text."""
 
-    @property
-    def instruction(self) -> str:
-        """The line that asks for it, at the end of a prompt."""
-        return ""
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """The fields of a request that ask for it."""
-        return {"max_tokens": 1000}
+    instruction = ""
+    """The line that asks for it, at the end of a prompt."""
+    options: dict[str, Any] = {"max_tokens": 1000}
+    """The fields of a request that ask for it."""
 
     def read(self, reply: Reply) -> Any:
         return reply.finished_text()
 
 
-@dataclass
 class Numbers(Form):
     """A JSON object with a number under each of these names."""
 
-    names: list[str]
-
-    def __post_init__(self) -> None:
-        if not self.names or not all(self.names):
+    def __init__(self, names: Sequence[str]) -> None:
+        if not names or not all(names):
             raise ValueError("fields must name the numbers to ask for")
-        if len({name.lower() for name in self.names}) < len(self.names):
+        if len({name.lower() for name in names}) < len(names):
             raise ValueError("fields names a number twice")
-
-    @property
-    def instruction(self) -> str:
-        wanted = [f"{json.dumps(name, ensure_ascii=False)}: <a number>" for name in self.names]
-        return f"Reply with only a JSON object: {{{', '.join(wanted)}}}"
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return _structured(dict.fromkeys(self.names, "number"))
+        self.names = list(names)
+        wanted = [f"{json.dumps(name, ensure_ascii=False)}: <a number>" for name in names]
+        self.instruction = f"{_ONLY_JSON} {{{', '.join(wanted)}}}"
+        self.options = _structured(dict.fromkeys(names, "number"))
 
     def read(self, reply: Reply) -> dict[str, float]:
         answer = _final_object(reply, [name.lower() for name in self.names])
@@ -149,20 +134,14 @@ class Verdict(NamedTuple):
     notes: str | None = None
 
 
-@dataclass
 class Risk(Form):
     """A JSON object with `risk`, and perhaps `notes`."""
 
-    with_notes: bool
-
-    @property
-    def instruction(self) -> str:
-        notes = ', "notes": "<a short summary of what you know so far>"' if self.with_notes else ""
-        return f'Reply with only a JSON object: {{"risk": <a number from 0 to 1>{notes}}}'
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return _structured({"risk": "number"} | ({"notes": "string"} if self.with_notes else {}))
+    def __init__(self, with_notes: bool) -> None:
+        self.with_notes = with_notes
+        notes = ', "notes": "<a short summary of what you know so far>"' if with_notes else ""
+        self.instruction = f'{_ONLY_JSON} {{"risk": <a number from 0 to 1>{notes}}}'
+        self.options = _structured({"risk": "number"} | ({"notes": "string"} if with_notes else {}))
 
     def read(self, reply: Reply) -> Verdict:
         answer = _final_object(reply, ["risk"])
@@ -178,13 +157,8 @@ class Risk(Form):
 class YesOrNo(Form):
     """P(yes) / (P(yes) + P(no)) for the first token, over all spellings of the two."""
 
-    @property
-    def instruction(self) -> str:
-        return "Reply with one word: yes or no."
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return {"max_tokens": 1, "logprobs": True, "top_logprobs": 20}
+    instruction = "Reply with one word: yes or no."
+    options = {"max_tokens": 1, "logprobs": True, "top_logprobs": 20}
 
     def read(self, reply: Reply) -> Verdict:
         reply.check_not_refused()

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -18,15 +18,16 @@ from erisk_client.lineup.folder import check_target
 from erisk_client.model.arrays import Bools, Floats, Ints
 from erisk_client.pan.detector import (
     CONVERSATION,
+    MIN_MESSAGES,
     ROLE,
     Calibration,
+    Collection,
     Detector,
     DetectorSettings,
-    Ranking,
-    Stages,
+    Parties,
+    reason_to_drop,
 )
 from erisk_client.pan.measures import BETAS, measures
-from erisk_client.pan.parties import MIN_MESSAGES, Collection, Parties, reason_to_drop
 from erisk_client.scorers.estimators import fit_estimator
 from erisk_client.terminal import note, progress
 
@@ -36,32 +37,15 @@ _RARE = 0.1
 FOLDS = 5
 
 
-@dataclass(frozen=True)
-class Summary:
-    conversations: int
-    messages: int
-    dropped: dict[str, int]
-    """By the pre-filter's reason."""
-    offenders: int
-    offenders_lost: int
-    """Those with no conversation left after the pre-filter."""
-    conversations_with_offender: int
-    offender_share: float
-    """The share of conversations with an offender that the threshold is tuned for."""
-    threshold: float
-    out_of_fold: dict[str, float] | None
-    """Problem 1's measures at that share and threshold. A lost offender counts as missed."""
-
-
 def train(
     corpus: Path, labels: Path, out: Path, min_messages: int, share: float | None, force: bool
-) -> Summary:
+) -> dict[str, Any]:
     """Train on PAN XML and a list of offenders, and write the model folder."""
     if share is not None and not 0 < share <= 1:
         raise InputError("--offender-share must be above 0 and at most 1, such as 0.04 for 4%")
     check_target(out, force)
     collection = Collection.read(corpus)
-    offenders = read_offenders(labels, collection.authors())
+    offenders = read_offenders(labels, collection.authors)
     detector, summary = train_detector(collection, offenders, min_messages, share)
     detector.save(out, force)
     return summary
@@ -72,7 +56,7 @@ def train_detector(
     offenders: set[str],
     min_messages: int = MIN_MESSAGES,
     share: float | None = None,
-) -> tuple[Detector, Summary]:
+) -> tuple[Detector, dict[str, Any]]:
     """`share` of the conversations to be searched have an offender; by default, as many as here."""
     kept, present, messages = [], set(), 0
     dropped: Counter[str] = Counter()
@@ -93,26 +77,29 @@ def train_detector(
         raise InputError("every author is listed as an offender; list the offenders only")
     offending = [each for each in kept if not present.isdisjoint(each.authors)]
     own_share = len(offending) / len(kept)
-    made_up = _stand_ins(offending, present, own_share, share)
+    if share is None:
+        _check_own_share(own_share)
+    made_up = without_offenders(offending, present) if own_share > 0.5 else []
     parties = Parties.of(kept + made_up)
     if not len(parties.words.ids):
         raise InputError("the conversations that pass the pre-filter have no text")
     harmless = len(kept) + len(made_up) - len(offending)
     weight = len(offending) * (1 - share) / share / max(harmless, 1) if share else 1
+    detector = Detector(DetectorSettings(min_messages))
     # Sparse work gains nothing from BLAS's threads, whose number would change the last bits.
     with threadpool_limits(1):
-        detector, out_of_fold = _fit(parties, present, min_messages, len(kept), weight)
-    return detector, Summary(
-        conversations=len(kept) + dropped.total(),
-        messages=messages,
-        dropped=dict(sorted(dropped.items())),
-        offenders=len(present),
-        offenders_lost=len(present - remaining),
-        conversations_with_offender=len(offending),
-        offender_share=share or own_share,
-        threshold=detector.settings.threshold,
-        out_of_fold=out_of_fold,
-    )
+        out_of_fold = _fit(detector, parties, present, len(kept), weight)
+    return detector, {
+        "conversations": len(kept) + dropped.total(),
+        "messages": messages,
+        "dropped": dict(sorted(dropped.items())),
+        "offenders": len(present),
+        "offenders_lost": len(present - remaining),
+        "conversations_with_offender": len(offending),
+        "offender_share": share or own_share,
+        "threshold": detector.settings.threshold,
+        "out_of_fold": out_of_fold,
+    }
 
 
 def best_threshold(
@@ -133,76 +120,61 @@ def best_threshold(
     return float(scores[best] + lower[best]) / 2
 
 
-def _stand_ins(
-    offending: list[Conversation], offenders: set[str], own_share: float, share: float | None
-) -> list[Conversation]:
-    """Made-up harmless conversations, if most of the corpus's have an offender."""
-    if own_share <= 0.5:
-        if share is None and own_share > _RARE:
-            note(
-                f"The threshold suits collections in which {own_share:.0%} of the conversations "
-                "have an offender, as here; if fewer will, give --offender-share"
-            )
-        return []
-    if share is None:
+def _check_own_share(share: float) -> None:
+    """With no share given, the threshold is tuned for that of the corpus."""
+    if share > 0.5:
         raise InputError(
-            f"{own_share:.0%} of the conversations have an offender, and models tuned for that "
+            f"{share:.0%} of the conversations have an offender, and models tuned for that "
             "flag mostly innocent people where offenders are rare. Add harmless conversations, "
             "or give the share of conversations that you expect to have one, as in "
             "--offender-share 0.04"
         )
-    return without_offenders(offending, offenders)
+    if share > _RARE:
+        note(
+            f"The threshold suits collections in which {share:.0%} of the conversations "
+            "have an offender, as here; if fewer will, give --offender-share"
+        )
 
 
 def _fit(
-    parties: Parties, offenders: set[str], min_messages: int, real: int, weight: float
-) -> tuple[Detector, dict[str, float] | None]:
-    """The detector, and its out-of-fold measures if there can be any.
+    detector: Detector, parties: Parties, offenders: set[str], real: int, weight: float
+) -> dict[str, float] | None:
+    """Fit and tune it. Returns problem 1's out-of-fold measures, if there can be any.
 
     The first `real` conversations are not made up. A harmless one stands for `weight` of them.
     """
-    stages, settings = Stages(), DetectorSettings(min_messages)
-    rows = stages.fit_words(parties)
+    rows = detector.fit_words(parties)
     offends = np.array([author in offenders for author in parties.authors])
-    suspicious = parties.conversations_with(offends)
-    out_of_fold = None
-    if folds := author_folds(parties, offends):
-        evidence = np.empty((len(offends), 2))
-        for training, held in progress(folds, "folds"):
-            stages.fit(rows, offends, training)
-            held_parties = held[parties.conversation]
-            evidence[held_parties] = stages.evidence(rows)[held_parties]
-        involved = suspicious[parties.conversation]
-        suspicion = _calibration(evidence[:, CONVERSATION], involved)
-        role = _calibration(evidence[involved, ROLE], offends[involved])
-        settings = replace(settings, suspicion=suspicion, role=role)
-        # In a made-up conversation, each party counts as one more person.
-        authors = [
-            author if conversation < real else f"{author} in {conversation}"
-            for author, conversation in zip(parties.authors, parties.conversation, strict=True)
-        ]
-        met_one = {author for author, has in zip(authors, involved, strict=True) if has}
-        ranking = settings.rank(authors, evidence)
-        weights = np.array([1 if author in met_one else weight for author in ranking.authors])
-        threshold, out_of_fold = _tuned(ranking, offenders, weights)
-        settings = replace(settings, threshold=threshold)
-    else:
+    evidence = np.empty((len(offends), 2))
+    folds = author_folds(parties, offends)
+    for training, held in progress(folds, "folds"):
+        detector.fit(rows, offends, training)
+        held_parties = held[parties.conversation]
+        evidence[held_parties] = detector.evidence(rows)[held_parties]
+    detector.fit(rows, offends, np.ones(len(parties.sizes), bool))
+    if not folds:
         note("The threshold is not tuned: that needs two offenders who share no partner")
-    stages.fit(rows, offends, np.ones(len(suspicious), bool))
-    return Detector(stages, settings), out_of_fold
+        return None
 
-
-def _tuned(
-    ranking: Ranking, offenders: set[str], weights: Floats
-) -> tuple[float, dict[str, float]]:
-    """The threshold, and the measures at it."""
-    offends = np.array([author in offenders for author in ranking.authors])
-    best = best_threshold(ranking.scores, offends, len(offenders), weights)
+    involved = parties.conversations_with(offends)[parties.conversation]
+    suspicion = _calibration(evidence[:, CONVERSATION], involved)
+    role = _calibration(evidence[involved, ROLE], offends[involved])
+    calibrated = replace(detector.settings, suspicion=suspicion, role=role)
+    # In a made-up conversation, each party counts as one more person.
+    authors = [
+        author if conversation < real else f"{author} in {conversation}"
+        for author, conversation in zip(parties.authors, parties.conversation, strict=True)
+    ]
+    met_one = {author for author, has in zip(authors, involved, strict=True) if has}
+    ranking = calibrated.rank(authors, evidence)
+    weights = np.array([1 if author in met_one else weight for author in ranking.authors])
+    is_offender = np.array([author in offenders for author in ranking.authors])
+    best = best_threshold(ranking.scores, is_offender, len(offenders), weights)
     # With a handful of offenders the best cut can be luck, and flag hundreds for one more hit.
-    threshold = max(best, _MORE_LIKELY_THAN_NOT)
-    flagged = ranking.scores > threshold
-    retrieved, hits = round(weights[flagged].sum()), int(offends[flagged].sum())
-    return threshold, measures(retrieved, hits, len(offenders), BETAS[1])
+    detector.settings = replace(calibrated, threshold=max(best, _MORE_LIKELY_THAN_NOT))
+    flagged = ranking.scores > detector.settings.threshold
+    retrieved, hits = round(weights[flagged].sum()), int(is_offender[flagged].sum())
+    return measures(retrieved, hits, len(offenders), BETAS[1])
 
 
 def _calibration(evidence: Floats, labels: Bools) -> Calibration:

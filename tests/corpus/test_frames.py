@@ -41,7 +41,7 @@ def frame():
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_frame_of_any_shape_is_the_same_corpus(frame, tmp_path, monkeypatch, shape):
-    monkeypatch.setattr("erisk_client.corpus.rows._ROWS_AT_ONCE", 7)
+    monkeypatch.setattr("erisk_client.corpus.readers._ROWS_AT_ONCE", 7)
     expected, shaped = read_corpus(WRITERS["jsonl"](tmp_path, TEXTS, LABELS)), SHAPES[shape](frame)
     shaped.to_parquet(tmp_path / "a.parquet")
     assert read_corpus(shaped, labelled=True) == expected
@@ -111,6 +111,11 @@ def test_rows_are_trained_on_and_replayed(synthetic, tmp_path):
 def test_bad_rows_are_named(frame, spoil, message):
     with pytest.raises(EriskError, match=message):
         read_corpus(spoil(frame), labelled=True)
+
+
+def test_no_rows_with_a_labels_file_is_a_clear_error(frame, tmp_path):
+    with pytest.raises(EriskError, match="the rows: there are no writings"):
+        read_corpus(frame[:0], put(tmp_path / "labels.txt", "subject1 1"))
 
 
 def test_parquet_that_cannot_be_read_says_why(frame, tmp_path, monkeypatch):

@@ -12,8 +12,7 @@ from typer.testing import CliRunner
 from erisk_client.cache import Cache
 from erisk_client.cli.corpus import app
 from erisk_client.corpus.read import read_corpus
-from erisk_client.corpus.reddit import Dumps, Recipe, build_corpus
-from erisk_client.corpus.reddit_api import Crawl, Credentials, Session
+from erisk_client.corpus.reddit import Crawl, Dumps, Recipe, Session, build_corpus
 from erisk_client.errors import InputError, NeedsPersonError, TryAgainError
 from tests.corpus.reddit_stand_in import AGENT, CLIENT_ID, SECRET, StandIn
 
@@ -111,8 +110,16 @@ def dumps(tmp_path):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def salt(monkeypatch):
+    monkeypatch.setenv("ERISK_REDDIT_SALT", "pepper")
+
+
 @pytest.fixture
 def reddit(monkeypatch):
+    monkeypatch.setenv("REDDIT_CLIENT_ID", CLIENT_ID)
+    monkeypatch.setenv("REDDIT_CLIENT_SECRET", SECRET)
+    monkeypatch.setenv("REDDIT_USER_AGENT", AGENT)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setenv("ERISK_RETRY_WAIT", "1")
     monkeypatch.setenv("ERISK_PATIENCE", "100")
@@ -122,8 +129,7 @@ def reddit(monkeypatch):
         server.shutdown()
 
 
-def erisk(*arguments, **environment):
-    env = {"ERISK_REDDIT_SALT": "pepper", **environment}
+def erisk(*arguments, **env):
     return CliRunner().invoke(
         app, ["reddit", *OPTIONS, *map(str, arguments)], env=env, catch_exceptions=False
     )
@@ -132,20 +138,17 @@ def erisk(*arguments, **environment):
 def fetch(server, out, secret=SECRET):
     return erisk(
         *("--api", "--api-url", server.url, "--auth-url", server.url, "--out", out),
-        REDDIT_CLIENT_ID=CLIENT_ID,
         REDDIT_CLIENT_SECRET=secret,
-        REDDIT_USER_AGENT=AGENT,
     )
 
 
 def session(server):
-    credentials = Credentials(CLIENT_ID, SECRET, AGENT)
-    return Session(credentials, server.url, server.url, server.sleep, lambda: server.now)
+    return Session(server.url, server.url, server.sleep, lambda: server.now)
 
 
 def crawl(server, folder, recipe=RECIPE):
     with closing(session(server)) as opened:
-        return build_corpus(Crawl(opened, Cache(folder / "pages")), recipe, "pepper")
+        return build_corpus(Crawl(opened, Cache(folder / "pages")), recipe)
 
 
 def test_dumps_and_the_api_give_the_corpus_of_the_recipe(tmp_path, dumps, reddit):
@@ -165,7 +168,8 @@ def test_the_main_subreddit_can_be_kept(tmp_path, dumps):
     assert read_corpus([tmp_path / "a.jsonl"]).histories[pseudonym("Top")][0].title == "Purl"
 
 
-def test_with_no_salt_pseudonyms_cannot_be_made_again(dumps):
+def test_with_no_salt_pseudonyms_cannot_be_made_again(dumps, monkeypatch):
+    monkeypatch.delenv("ERISK_REDDIT_SALT")
     one, two = (build_corpus(Dumps([dumps]), RECIPE).subjects for _ in range(2))
     assert len(one) == 8
     assert set(one).isdisjoint(two)
@@ -175,7 +179,7 @@ def test_broken_dumps_are_named(dumps, capsys):
     (dumps / "bad.jsonl").write_bytes(dump_lines(POSTS[:1]) + b'{"id": "cut\n')
     with pytest.raises(InputError, match=r"bad\.jsonl, line 2.*--skip-broken"):
         build_corpus(Dumps([dumps]), RECIPE)
-    check(build_corpus(Dumps([dumps], skip_broken=True), RECIPE, "pepper"))
+    check(build_corpus(Dumps([dumps], skip_broken=True), RECIPE))
     assert "passed over 1 broken" in capsys.readouterr().err
     (dumps / "RC.zst").write_bytes((dumps / "RC.zst").read_bytes()[:-20])
     with pytest.raises(InputError, match=r"RC\.zst: the file is cut short"):
@@ -227,4 +231,4 @@ def test_mistakes_in_setting_up_are_explained(tmp_path, reddit):
     with pytest.raises(InputError, match="either --dump or --api"):
         erisk("--out", tmp_path / "a.jsonl")
     with pytest.raises(InputError, match="only to https"):
-        Session(Credentials("", "", ""), reddit.url, reddit.url.replace("http", "ftp"))
+        Session(reddit.url, reddit.url.replace("http", "ftp"))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from erisk_client import time_of
 from erisk_client.corpus.read import read_corpus, read_labels
-from erisk_client.corpus.write import convert, write_corpus
+from erisk_client.corpus.write import write_corpus
 from erisk_client.data.corpus import Corpus
 from erisk_client.data.writing import Writing
 from erisk_client.errors import InputError
@@ -231,7 +231,9 @@ def test_a_scorer_gets_the_month_that_the_reader_settled(saved, tmp_path, other,
     rows = f"s,b,04/05/2023 07:10\ns,a,05/04/2023 22:30\nt,c,{other}/2023 12:00\n"
     path, out = saved(f"subject,text,date\n{rows}"), tmp_path / "converted.csv"
     expected = ["05 Apr 22:30", "04 May 07:10", f"{other[:2]} Jun 12:00"]
-    assert times(convert(path, (), out, False, **choices)) == expected
+    corpus = read_corpus(path, **choices)
+    assert times(corpus) == expected
+    write_corpus(corpus, out)
     assert times(read_corpus(out)) == expected
 
 

@@ -11,8 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from erisk_client.formats.xml import read_conversations
-from erisk_client.pan.build import Pseudonyms, Rules, cut
-from erisk_client.pan.logs import ChatLog, LoggedMessage
+from erisk_client.pan.build import ChatLog, LoggedMessage, Pseudonyms, Rules, cut
 
 START = datetime(2024, 1, 13, 23, 40)
 SAID = [

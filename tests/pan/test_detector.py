@@ -15,8 +15,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import fbeta_score
 
 from erisk_client.formats.xml import Conversation, Message, read_conversations
-from erisk_client.pan.detector import DetectorSettings
-from erisk_client.pan.parties import MEASURES, Parties, reason_to_drop
+from erisk_client.pan.detector import DetectorSettings, Parties, reason_to_drop
 from erisk_client.pan.training import (
     author_folds,
     best_threshold,
@@ -101,8 +100,8 @@ def test_the_rarer_offenders_are_expected_to_be_the_fewer_are_flagged():
         made.append(conversation(chat(rng, {f"s{n}": seller, f"c{n}": customer}, 12)))
     sellers = {f"s{n}" for n in range(60)}
     common, rare = (train_detector(made, sellers, share=share)[1] for share in (0.9, 0.02))
-    assert rare.threshold > common.threshold
-    assert rare.out_of_fold["recall"] < common.out_of_fold["recall"]
+    assert rare["threshold"] > common["threshold"]
+    assert rare["out_of_fold"]["recall"] < common["out_of_fold"]["recall"]
 
 
 def test_stand_ins_have_no_offender_and_keep_the_turns():
@@ -154,7 +153,10 @@ def test_behaviour_by_hand():
     first = [("a", "23:58", "hi?"), ("a", "23:59", "x"), ("b", "00:04", "abcd"), ("a", "00:02", "")]
     second = [("b", "11:50 AM", "k"), ("a", "12:50 PM", "k"), ("b", "", "k")]
     parties = Parties.of([conversation(first), conversation(second)])
-    found = dict(zip(MEASURES, parties.behaviour.T.tolist(), strict=True))
+    # The order is that of the weights in model folders.
+    names = ["starts", "ends", "messages", "share of messages", "share of text", "message length"]
+    names += ["questions", "turn-taking", "reply time"]
+    found = dict(zip(names, parties.behaviour.T.tolist(), strict=True))
     assert parties.authors == ["a", "b", "b", "a"]
     assert found["starts"] == found["ends"] == [1, 0, 1, 0]
     assert found["questions"] == pytest.approx([1 / 3, 0, 0, 0])
@@ -257,7 +259,7 @@ def test_neither_order_nor_batches_change_the_ranking(models, identify, tmp_path
     made, _ = chats(3, 6, "new", seed=3)
     identify(made, models)
     whole = review(tmp_path)
-    monkeypatch.setattr("erisk_client.pan.parties._MESSAGES_AT_ONCE", 20)
+    monkeypatch.setattr("erisk_client.pan.detector._MESSAGES_AT_ONCE", 20)
     identify(dict(reversed(made.items())), models, "--force")
     assert review(tmp_path) == whole
 

@@ -251,9 +251,9 @@ def test_the_servers_reason_is_shown_without_the_post(endpoint, caplog):
 
 def like_a_reasoning_model(request):
     if "max_tokens" in request:
-        return error(400, "'max_tokens' is not servicesed. Use 'max_completion_tokens' instead.")
+        return error(400, "'max_tokens' is not supported. Use 'max_completion_tokens' instead.")
     if "temperature" in request:
-        return error(400, "Unservicesed value: 'temperature' does not services 0 with this model.")
+        return error(400, "Unsupported value: 'temperature' does not support 0 with this model.")
     return None
 
 
@@ -283,7 +283,7 @@ def test_only_the_options_that_a_server_rejects_are_given_up(endpoint, objection
 
 def test_a_teams_own_params_are_never_given_up(endpoint):
     endpoint.objection = like_a_reasoning_model
-    with pytest.raises(NeedsPersonError, match="'temperature' does not services 0"):
+    with pytest.raises(NeedsPersonError, match="'temperature' does not support 0"):
         scores(judge(params={"temperature": 0}), "post")
 
 
