@@ -8,15 +8,16 @@ import secrets
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import quote, urlencode
 from xml.sax.saxutils import unescape
 
+import httpx
 import msgspec
-import requests
 import zstandard
 from msgspec import Meta, Struct
 
@@ -26,7 +27,7 @@ from erisk_client.data.text import is_deleted
 from erisk_client.data.writing import Writing
 from erisk_client.errors import InputError, NeedsPersonError, TryAgainError
 from erisk_client.formats.json_values import parse_json
-from erisk_client.formats.opening import MAX_LINE, files_in, kind_of, opened
+from erisk_client.formats.opening import MAX_LINE, files_in, kind_of, read_blocks
 from erisk_client.retry import current_retries, retry, retry_after_seconds
 from erisk_client.terminal import note, progress
 
@@ -261,7 +262,7 @@ def _files(path: Path) -> list[Path]:
 
 def _lines(file: Path) -> Iterator[bytes]:
     rest = bytearray()
-    for block in _blocks(file):
+    for block in _unpacked(file) if kind_of(file) == ".zst" else read_blocks(file, 1 << 20):
         *lines, tail = block.split(b"\n")
         if lines:
             lines[0] = bytes(rest) + lines[0]
@@ -273,25 +274,21 @@ def _lines(file: Path) -> Iterator[bytes]:
     yield bytes(rest)
 
 
-def _blocks(path: Path) -> Iterator[bytes]:
-    with opened(path) as file:
-        if kind_of(path) != ".zst":
-            yield from iter(lambda: file.read(1 << 20), b"")
-            return
-        # Frame by frame, since zstd's file reader takes a download that was cut short as whole.
-        decompressor = zstandard.ZstdDecompressor(max_window_size=_WINDOW)
-        frame = decompressor.decompressobj()
-        try:
-            while block := file.read(_PACKED_BLOCK):
-                while block:
-                    if frame.eof:
-                        frame = decompressor.decompressobj()
-                    yield frame.decompress(block)
-                    block = frame.unused_data  # The start of the next frame, if one has ended.
-        except zstandard.ZstdError as error:
-            raise InputError(f"{path}: not a sound zstd file ({error})") from None
-        if not frame.eof:
-            raise InputError(f"{path}: the file is cut short; fetch it again")
+def _unpacked(path: Path) -> Iterator[bytes]:
+    """Frame by frame, since zstd's file reader takes a download that was cut short as whole."""
+    decompressor = zstandard.ZstdDecompressor(max_window_size=_WINDOW)
+    frame = decompressor.decompressobj()
+    try:
+        for block in read_blocks(path, _PACKED_BLOCK):
+            while block:
+                if frame.eof:
+                    frame = decompressor.decompressobj()
+                yield frame.decompress(block)
+                block = frame.unused_data  # The start of the next frame, if one has ended.
+    except zstandard.ZstdError as error:
+        raise InputError(f"{path}: not a sound zstd file ({error})") from None
+    if not frame.eof:
+        raise InputError(f"{path}: the file is cut short; fetch it again")
 
 
 class Session:
@@ -309,9 +306,7 @@ class Session:
         self.api_url, self._auth_url = _checked(api_url or API_URL), _checked(auth_url or AUTH_URL)
         self._client_id, self._client_secret, user_agent = _credentials()
         self._sleep, self._clock = sleep, clock
-        self._http = requests.Session()
-        self._http.headers["User-Agent"] = user_agent
-        self._token = ""
+        self._http = httpx.Client(headers={"User-Agent": user_agent}, timeout=_TIMEOUT)
         self._token_ends = self._next_request = float("-inf")
 
     def close(self) -> None:
@@ -322,8 +317,7 @@ class Session:
         for _ in range(2):
             if self._clock() >= self._token_ends:
                 self._sign_in()
-            params = {**query, "raw_json": 1}
-            response = self._send("GET", self.api_url + path, params=params, auth=self._bearer)
+            response = self._send("GET", self.api_url + path, params={**query, "raw_json": 1})
             if response.status_code != 401:
                 break
             self._token_ends = float("-inf")
@@ -348,19 +342,15 @@ class Session:
         )
         match _json(response):
             case {"access_token": str(token), "expires_in": int(seconds)} if token.isprintable():
-                self._token, self._token_ends = token, self._clock() + seconds - 60
+                self._http.headers["Authorization"] = f"bearer {token}"
+                self._token_ends = self._clock() + seconds - 60
             case _:
                 raise NeedsPersonError(
                     f"Reddit gave no access token (HTTP {response.status_code}); "
                     "check REDDIT_CLIENT_ID and REDDIT_CLIENT_SECRET"
                 )
 
-    def _bearer(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        # As `auth` and not as a header, which an entry in ~/.netrc would replace.
-        request.headers["Authorization"] = f"bearer {self._token}"
-        return request
-
-    def _send(self, method: str, url: str, **options: Any) -> requests.Response:
+    def _send(self, method: str, url: str, **options: Any) -> httpx.Response:
         return retry(
             lambda: self._send_once(method, url, **options),
             current_retries(),
@@ -369,16 +359,14 @@ class Session:
             clock=self._clock,
         )
 
-    def _send_once(self, method: str, url: str, **options: Any) -> requests.Response:
+    def _send_once(self, method: str, url: str, **options: Any) -> httpx.Response:
         self._sleep(max(self._next_request - self._clock(), 0))
         try:
-            response = self._http.request(
-                method, url, timeout=_TIMEOUT, allow_redirects=False, **options
-            )
-        except requests.RequestException as error:
-            # Its message holds the address, and so perhaps a person's name.
+            response = self._http.request(method, url, **options)
+        except httpx.RequestError as error:
+            # Its message may hold the address, and so a person's name.
             raise TryAgainError(_NO_ANSWER.format(type(error).__name__)) from None
-        signed_in = method == "POST" and response.ok
+        signed_in = method == "POST" and response.is_success
         pause = 0 if signed_in else min(_pause_after(response), _LONGEST_WAIT)
         if response.status_code == 429 or response.status_code >= 500:
             raise TryAgainError(_NO_ANSWER.format(f"HTTP {response.status_code}"), after=pause)
@@ -397,7 +385,7 @@ def _credentials() -> list[str]:
     return list(values.values())
 
 
-def _pause_after(response: requests.Response) -> float:
+def _pause_after(response: httpx.Response) -> float:
     """Spread the requests that are left over the time until the allowance is renewed."""
 
     def header(name: str) -> float | None:
@@ -412,7 +400,7 @@ def _pause_after(response: requests.Response) -> float:
     return reset / remaining if remaining >= 1 else reset + 1
 
 
-def _json(response: requests.Response) -> Any:
+def _json(response: httpx.Response) -> Any:
     try:
         return parse_json(response.content)
     except ValueError:
@@ -420,13 +408,11 @@ def _json(response: requests.Response) -> Any:
 
 
 def _checked(url: str) -> str:
-    try:
-        parts = urlsplit(url)
-        local = parts.scheme == "http" and parts.hostname in ("127.0.0.1", "::1", "localhost")
-        if local or (parts.scheme == "https" and parts.hostname):
+    with suppress(httpx.InvalidURL):
+        parts = httpx.URL(url)
+        local = parts.scheme == "http" and parts.host in ("127.0.0.1", "::1", "localhost")
+        if (local or (parts.scheme == "https" and parts.host)) and (parts.port or 0) <= 65535:
             return url.rstrip("/")
-    except ValueError:
-        pass
     raise InputError(f"{url}: credentials go only to https addresses, or to this machine")
 
 

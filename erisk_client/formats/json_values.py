@@ -2,7 +2,6 @@
 
 import json
 import re
-from codecs import BOM_UTF8
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import msgspec
 
 from erisk_client.errors import InputError
-from erisk_client.formats.opening import not_utf8, opened, read_lines
+from erisk_client.formats.opening import not_utf8, read_blocks, read_lines
 
 MAX_DOCUMENT = 512_000_000
 """Bytes in a JSON file, which is parsed whole. JSON Lines has no such limit."""
@@ -57,8 +56,7 @@ def parse_json_in(path: Path, text: str, line: int = 1) -> Any:
 
 def is_json_lines(path: Path) -> bool:
     """People name either form after the other, so the first line decides."""
-    with opened(path) as file:
-        first = file.read(65_536).removeprefix(BOM_UTF8).lstrip().partition(b"\n")[0]
+    first = next(read_blocks(path, 1 << 16), b"").lstrip().partition(b"\n")[0]
     return not first.startswith(b"[") and first.strip() != b"{"
 
 
@@ -72,15 +70,14 @@ def read_json_lines(path: Path) -> Iterator[tuple[int, Any]]:
 def read_json_list(path: Path) -> list[Any]:
     """The items of the file's list, or its one value."""
     document = bytearray()
-    with opened(path) as file:
-        while block := file.read(1 << 20):
-            document += block
-            if len(document) > MAX_DOCUMENT:
-                raise InputError(
-                    f"{path}: over {MAX_DOCUMENT // 10**6} MB; split it, or use JSON Lines"
-                )
+    for block in read_blocks(path, 1 << 20):
+        document += block
+        if len(document) > MAX_DOCUMENT:
+            raise InputError(
+                f"{path}: over {MAX_DOCUMENT // 10**6} MB; split it, or use JSON Lines"
+            )
     try:
-        value = parse_json_in(path, document.decode("utf-8-sig"))
+        value = parse_json_in(path, document.decode())
     except UnicodeDecodeError as error:
         raise not_utf8(path, error.object.count(b"\n", 0, error.start) + 1) from None
     return value if isinstance(value, list) else [value]

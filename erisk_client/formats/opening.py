@@ -4,10 +4,9 @@ import gzip
 import zlib
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from contextlib import contextmanager
-from io import BufferedIOBase
+from itertools import chain
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from erisk_client.errors import InputError
 
@@ -80,11 +79,17 @@ def check_rereadable(path: Path) -> None:
         raise InputError(f"{path}: not a plain file; save its contents to one first")
 
 
-@contextmanager
-def opened(path: Path) -> Iterator[BufferedIOBase]:
+def read_blocks(path: Path, size: int) -> Iterator[bytes]:
+    """The file's bytes, unzipped and without a byte order mark, about `size` at a time."""
     try:
-        with path.open("rb") as file:
-            yield _Unzipped(path, file) if is_gzipped(path) else file
+        with path.open("rb") as packed:
+            file = gzip.GzipFile(fileobj=packed) if is_gzipped(path) else packed
+            block = file.read(len(BOM_UTF8)).removeprefix(BOM_UTF8) + file.read(size)
+            while block:
+                if file is not packed:
+                    check_expansion(path, file.tell(), packed.tell())
+                yield block
+                block = file.read(size)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path}: not a whole gzip file ({error})") from None
     except OSError as error:
@@ -93,22 +98,20 @@ def opened(path: Path) -> Iterator[BufferedIOBase]:
 
 def read_lines(path: Path) -> Iterator[str]:
     """With their endings. Splitting bytes takes half the time of reading a text file by lines."""
-    with opened(path) as file:
-        done, rest = 0, file.read(len(BOM_UTF8)).removeprefix(BOM_UTF8)
-        while True:
-            # Doubling the block keeps the time for a long line in proportion to its length.
-            block = file.read(max(_BLOCK, len(rest)))
-            lines = (rest + block).splitlines(keepends=True)
-            if lines and len(lines[0]) > MAX_LINE:
-                raise InputError(f"{path}, line {done + 1}: over {MAX_LINE:,} bytes")
-            rest = lines.pop() if block else b""  # The last line may not be whole yet.
-            try:
-                yield from map(bytes.decode, lines)
-            except UnicodeDecodeError as error:
-                raise not_utf8(path, done + lines.index(error.object) + 1) from None
-            if not block:
-                return
-            done += len(lines)
+    done, rest = 0, bytearray()
+    for block in chain(read_blocks(path, _BLOCK), [b""]):
+        rest += block
+        if block and len(rest) <= MAX_LINE and b"\n" not in block and b"\r" not in block:
+            continue  # Or a long line would be searched again for each of its blocks.
+        lines = bytes(rest).splitlines(keepends=True)
+        if lines and len(lines[0]) > MAX_LINE:
+            raise InputError(f"{path}, line {done + 1}: over {MAX_LINE:,} bytes")
+        rest[:] = lines.pop() if block else b""  # The last line may not be whole yet.
+        try:
+            yield from map(bytes.decode, lines)
+        except UnicodeDecodeError as error:
+            raise not_utf8(path, done + lines.index(error.object) + 1) from None
+        done += len(lines)
 
 
 def check_expansion(path: Path, unpacked: int, packed: int) -> None:
@@ -122,16 +125,3 @@ def check_expansion(path: Path, unpacked: int, packed: int) -> None:
 
 def not_utf8(path: Path, line: int) -> InputError:
     return InputError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8")
-
-
-class _Unzipped(BufferedIOBase):
-    def __init__(self, path: Path, packed: IO[bytes]) -> None:
-        self._path, self._packed = path, packed
-        self._gzip = gzip.GzipFile(fileobj=packed)
-        self._size = 0
-
-    def read(self, size: int | None = -1) -> bytes:
-        block = self._gzip.read(size)
-        self._size += len(block)
-        check_expansion(self._path, self._size, self._packed.tell())
-        return block

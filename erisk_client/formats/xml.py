@@ -2,7 +2,6 @@
 
 import re
 import sys
-from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -14,7 +13,7 @@ from lxml import etree
 from msgspec import Struct
 
 from erisk_client.errors import InputError
-from erisk_client.formats.opening import check_rereadable, opened
+from erisk_client.formats.opening import check_rereadable, read_blocks
 
 Element: TypeAlias = etree._Element
 
@@ -123,11 +122,10 @@ def fault(path: Path, element: Element, reason: str) -> InputError:
 
 
 def _blocks(path: Path) -> Iterator[bytes]:
-    with opened(path) as file:
-        # A blank line above the declaration is an editor's slip. Swapping keeps the line numbers.
-        start = file.read(_BLOCK).removeprefix(BOM_UTF8)
-        yield re.sub(rb"\A(\s+)(<\?xml.*?\?>)", rb"\2\1", start)
-        yield from iter(lambda: file.read(_BLOCK), b"")
+    blocks = read_blocks(path, _BLOCK)
+    # A blank line above the declaration is an editor's slip. Swapping keeps the line numbers.
+    yield re.sub(rb"\A(\s+)(<\?xml.*?\?>)", rb"\2\1", next(blocks, b""))
+    yield from blocks
 
 
 @contextmanager

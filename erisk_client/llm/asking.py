@@ -9,14 +9,14 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import nullcontext
-from functools import cache, partial
-from threading import Semaphore, Thread
+from functools import partial
+from threading import Semaphore
 from typing import Any, NotRequired, TypedDict, TypeVar, Unpack
 
 import msgspec
 
 from erisk_client.cache import reply_cache
-from erisk_client.engine.calls import Interrupted, running_calls
+from erisk_client.engine.calls import Interrupted, background_loop, running_calls
 from erisk_client.errors import InputError
 from erisk_client.llm.chat import Answer, Chat, ChatSettings
 from erisk_client.llm.endpoint import ALLOWED_HOSTS, Variables
@@ -84,7 +84,7 @@ def ask_llm(prompts: str | Iterable[str], **options: Unpack[Options]) -> Any:
 
 
 async def ask_llm_async(prompts: str | Iterable[str], **options: Unpack[Options]) -> Any:
-    """`ask_llm` for an `async def`, on any event loop.
+    """`ask_llm` for an `async def`, on any event loop. It takes the same `prompts` and `options`.
 
     Example:
         async def score(self, subject):
@@ -166,7 +166,7 @@ def _start_for_team(prompts: str | Iterable[str], options: Options) -> Future[An
         settings: dict[str, Any] = dict(options)
         system, fields = settings.pop("system", ""), settings.pop("fields", None)
         concurrency = settings.pop("concurrency", CONCURRENCY)
-        form = Form() if fields is None else Numbers(list(fields))
+        form = Form() if fields is None else Numbers(fields)
         chat_settings = ChatSettings(**settings)
     except ValueError as error:
         raise InputError(f"ask_llm: {error}") from None
@@ -210,15 +210,5 @@ async def _chat_for(settings: ChatSettings, form: Form) -> Chat:
 def _start(work: Coroutine[Any, Any, T]) -> Future[T]:
     # Training listens for this, so that a part that asks an LLM is not held to stored scores.
     sys.audit("erisk_client.ask_llm")
-    return asyncio.run_coroutine_threadsafe(work, _loop_of_process(os.getpid()))
-
-
-@cache
-def _loop_of_process(pid: int) -> asyncio.AbstractEventLoop:
-    """Not the loop of a notebook or of the async scorers, which a caller may be blocking.
-
-    A forked process has none of its parent's threads, and gets a loop of its own.
-    """
-    loop = asyncio.new_event_loop()
-    Thread(target=loop.run_forever, daemon=True).start()
-    return loop
+    # Not the loop of a notebook or of the async scorers, which a caller may be blocking.
+    return asyncio.run_coroutine_threadsafe(work, background_loop("ask_llm"))

@@ -102,16 +102,14 @@ def train_detector(
     }
 
 
-def best_threshold(
-    scores: Floats, offends: Bools, offenders: int, weights: Floats | None = None
-) -> float:
+def best_threshold(scores: Floats, offends: Bools, offenders: int, weights: Floats) -> float:
     """Midway through the gap in descending scores at which F0.5 is highest.
 
     `weights` says how many authors each one stands for.
     """
     lower = np.append(scores[1:], 0)
     hits = np.cumsum(offends).tolist()
-    flagged = np.cumsum(np.ones(len(scores)) if weights is None else weights).tolist()
+    flagged = np.cumsum(weights).tolist()
     best = max(
         np.flatnonzero(scores > lower).tolist(),
         key=lambda last: measures(flagged[last], hits[last], offenders, BETAS[1])["f_beta"],

@@ -213,7 +213,7 @@ def test_offenders_in_one_chain_of_partners_are_still_parted(train):
 @given(st.lists(st.tuples(st.integers(1, 6), st.booleans()), max_size=12))
 def test_no_threshold_beats_the_tuned_one(pairs):
     scores, labels = map(np.array, zip(*sorted([(3, True), *pairs], reverse=True), strict=True))
-    tuned = best_threshold(scores, labels, labels.sum())
+    tuned = best_threshold(scores, labels, labels.sum(), np.ones(len(scores)))
     results = [
         fbeta_score(labels, scores > t, beta=0.5, zero_division=0) for t in [tuned, *range(6)]
     ]
