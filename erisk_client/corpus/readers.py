@@ -320,6 +320,7 @@ def read_parquet(path: Path, choices: Choices) -> Contents:
         from pyarrow import parquet
     except ImportError:
         raise InputError(f"{path}: Parquet needs: pip install 'erisk-client[parquet]'") from None
+    unpacked = 0
 
     def values(column: Any) -> Any:
         if pyarrow.types.is_timestamp(column.type):  # Python's times have no nanoseconds.
@@ -336,7 +337,6 @@ def read_parquet(path: Path, choices: Choices) -> Contents:
             check_expansion(path, unpacked, path.stat().st_size)
             yield from values(batch[name])
 
-    unpacked = 0
     try:
         with parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
             header = file.schema_arrow.names
