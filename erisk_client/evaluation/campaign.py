@@ -17,7 +17,7 @@ from erisk_client.errors import InputError
 from erisk_client.evaluation.bootstrap import RESAMPLES, Bootstrap, Estimate
 from erisk_client.evaluation.decisions import LOWER_IS_BETTER, MEASURES, PENALTY
 from erisk_client.evaluation.ranking import RANKED_AFTER
-from erisk_client.evaluation.truth import Truth, read_truths
+from erisk_client.evaluation.truth import Truth, labels_and_source, match_labels
 from erisk_client.store.schema import MISSED, STALE
 from erisk_client.store.snapshot import Snapshot, snapshot
 
@@ -152,8 +152,9 @@ def read_measures(
     skip_unlabelled: bool = False,
     resamples: int = RESAMPLES,
 ) -> CampaignMeasures:
+    known, source = labels_and_source(labels)
     with snapshot(db) as campaign:
-        (truth,) = read_truths([campaign], labels, skip_unlabelled)
+        truth = match_labels(campaign, known, source, skip_unlabelled)
         return measure_campaign(campaign, truth, p, resamples)
 
 
@@ -287,12 +288,13 @@ def read_comparison(
 ) -> Comparison:
     if not 1 <= len(dbs) <= len(ascii_uppercase):
         raise InputError(f"compare takes 1 to {len(ascii_uppercase)} campaigns, not {len(dbs)}")
+    known, source = labels_and_source(labels)
     with ExitStack() as stack:
         campaigns = [stack.enter_context(snapshot(db)) for db in dbs]
         for campaign in campaigns:
             if not campaign.rounds:
                 raise InputError(f"{campaign.path}: no round has been answered yet")
-        truths = read_truths(campaigns, labels, skip_unlabelled)
+        truths = [match_labels(each, known, source, skip_unlabelled) for each in campaigns]
         shared = _shared_subjects(truths)
         measured = {
             letter: measure_campaign(campaign, truth.only(shared), p)

@@ -1,6 +1,6 @@
 """Labels, paired with a campaign's subjects."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,13 +35,9 @@ class Truth:
         return Truth(self.ids[kept], self.positive[kept], kept_names, self.remarks)
 
 
-def read_truths(
-    campaigns: Sequence[Snapshot], labels: Labels, skip_unlabelled: bool = False
-) -> list[Truth]:
-    """Reads the labels once, since they may come from a pipe or a large corpus."""
-    source = "labels" if isinstance(labels, Mapping) else str(labels)
-    read = as_labels(labels)
-    return [match_labels(campaign, read, source, skip_unlabelled) for campaign in campaigns]
+def labels_and_source(labels: Labels) -> tuple[Mapping[str, int], str]:
+    """The labels, and what messages call them."""
+    return as_labels(labels), "labels" if isinstance(labels, Mapping) else str(labels)
 
 
 def match_labels(

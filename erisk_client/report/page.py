@@ -6,7 +6,7 @@ from typing import Any
 
 from erisk_client.corpus.read import Labels
 from erisk_client.evaluation.campaign import CampaignMeasures, measure_campaign
-from erisk_client.evaluation.truth import Truth, read_truths
+from erisk_client.evaluation.truth import Truth, labels_and_source, match_labels
 from erisk_client.files import save
 from erisk_client.report import timing_tables
 from erisk_client.report.failures import Folded, alerted_table, failures, read_scores, sweep
@@ -40,7 +40,10 @@ class Report:
         self._db = db
         was_running = is_running(db)
         with snapshot(db) as campaign:
-            truth = read_truths([campaign], labels, skip_unlabelled)[0] if labels else None
+            truth = None
+            if labels:
+                known, source = labels_and_source(labels)
+                truth = match_labels(campaign, known, source, skip_unlabelled)
             self.remarks = truth.remarks if truth else []
             self._read(campaign, truth, p, was_running, posts)
 
