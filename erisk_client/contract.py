@@ -159,7 +159,7 @@ def _check(fitted: Lineup, streamer: _Streamer, rounds: Rounds) -> None:
     handover = pickle.dumps((streamer.folder, streamer.replies, first_half, rounds[middle:]))
     _check_same(expected, streamer.resume(first_half, rounds[middle:]), "restoring the state")
     # What a notebook or a script defines cannot be imported anywhere else.
-    if not any(kind.startswith("__main__:") for kind in fitted.code.digests):
+    if not fitted.code.is_in_notebook:
         elsewhere = _resume_elsewhere(handover, streamer.folder.with_name("handover"))
         _check_same(expected, elsewhere, "resuming in a fresh process")
 

@@ -5,7 +5,7 @@ import hashlib
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
@@ -16,11 +16,12 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from erisk_client.features.pretrained import scratch_folder
+from erisk_client.lineup.notebook import notebook_digest
 from erisk_client.lineup.sources import (
+    data_files_of,
     files_imported_by,
     module_digest,
     module_of,
-    notebook_digest,
     own_modules_imported_by,
 )
 
@@ -56,8 +57,15 @@ class Code:
     """By kind."""
     kinds: dict[type, str] = field(default_factory=dict)
     """How each class of a team's own is spelt."""
+    defined: dict[str, Any] = field(default_factory=dict)
+    """What each kind names, if it is in a module or a notebook."""
     located: dict[str, list[str]] = field(default_factory=dict)
     """For each part, the paths that its `import_model` asked for."""
+
+    @property
+    def is_in_notebook(self) -> bool:
+        """Whether a notebook or the running script defines any of it."""
+        return any(kind.startswith("__main__:") for kind in self.defined)
 
     def resolve(self, kind: str) -> tuple[str, Any]:
         """The kind as a model folder spells it, and what it names."""
@@ -72,18 +80,27 @@ class Code:
             raise ValueError(f"loading {place}: {type(error).__name__}: {error}") from error
         if place == "__main__" and not hasattr(module, name):
             raise ValueError(
-                f"{name} was defined in a notebook or script, which no other process can import; "
-                f'move it to a file, and name it as "file.py:{name}"'
+                f"{name} was defined in a notebook or script, and is not defined here; "
+                f'run its cell, or move it to a file, and name it as "file.py:{name}"'
             )
         if not hasattr(module, name):
             raise ValueError(f"{place} has no {name!r}")
-        if place == "__main__":
-            own = notebook_digest(getattr(module, name))
-            self.digests[kind] = Digests(own, {"kind": own})
-        elif not place.endswith(".py"):
-            own = module_digest(place)
-            self.digests[kind] = Digests(own, {"kind": own, **own_modules_imported_by(place)})
+        if not place.endswith(".py"):
+            self.defined[kind] = getattr(module, name)
+            self.digests[kind] = _digests_now(kind, self.defined[kind])
         return _spelt(kind), getattr(module, name)
+
+    def refreshed(self) -> "Code":
+        """With the digests of what may have been edited since, in a notebook."""
+        now = {kind: _digests_now(kind, defined) for kind, defined in self.defined.items()}
+        return replace(self, digests=self.digests | now)
+
+    def offer_modules(self) -> None:
+        """Have plain names mean this code's modules, though another version has been loaded."""
+        prefixes = tuple(f"{_PREFIX}{each.own[:16]}_" for each in self.digests.values())
+        for name, module in list(sys.modules.items()):
+            if name.startswith(prefixes):
+                _offer(module, name[len(prefixes[0]) :])
 
     def locate(self, kind: str) -> tuple[str, Source]:
         """Like `resolve`, for a file that another interpreter runs, so that we must not."""
@@ -129,6 +146,7 @@ class Code:
 
         source = self.files[place] if place in self.origins else path.read_bytes()
         files, others = files_imported_by(path.name, source, beside)
+        files |= data_files_of(source, beside)
         for name, content in files.items():
             if self.files.setdefault(name, content) != content:
                 raise ValueError(f"two different files are called {name}")
@@ -148,8 +166,9 @@ class _Importer(Loader):
         self.name = _PREFIX + _digest_of(files)[:16]
         self._files = files
         self._main = main
-        self._paths = {self._renamed(module_of(path)): path for path in files}
-        self._top_names = {module_of(path).partition(".")[0] for path in files if path != main.name}
+        modules = {module_of(path): path for path in files if path.endswith(".py")}
+        self._paths = {self._renamed(module): path for module, path in modules.items()}
+        self._top_names = {module.partition(".")[0] for module in modules} - {main.stem}
 
     @classmethod
     def load(cls, files: Mapping[str, bytes], main: Path) -> ModuleType:
@@ -189,6 +208,16 @@ class _Importer(Loader):
 
     def _renamed(self, module: str) -> str:
         return self.name if module == self._main.stem else f"{self.name}_{module}"
+
+
+def _digests_now(kind: str, defined: object) -> Digests:
+    module = kind.rpartition(":")[0]
+    if module == "__main__":
+        own, helpers = notebook_digest(defined), {}
+    else:
+        own, helpers = module_digest(module), own_modules_imported_by(module)
+        helpers.pop(module, None)
+    return Digests(own, {"kind": own, **helpers})
 
 
 def _offer(module: ModuleType, plain_name: str) -> None:

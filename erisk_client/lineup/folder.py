@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from erisk_client.errors import InputError
+from erisk_client.errors import ContractError, InputError
 from erisk_client.features.cleaning import Cleaning
 from erisk_client.files import check_writable, replacing
 from erisk_client.lineup.changes import digest, file_digest
@@ -69,7 +69,9 @@ def check_target(out: Path, overwrite: bool) -> None:
     if not (out / MANIFEST).is_file():
         raise InputError(f"{out}: exists and is not a model folder; choose another --out")
     if not overwrite:
-        raise InputError(f"{out}: holds models already; pass --force to replace them")
+        raise InputError(
+            f"{out}: holds models already; replace them with --force or overwrite=True"
+        )
     ours = {MANIFEST, TRAINING, "parts", "code"}
     if others := sorted(path.name for path in out.iterdir() if path.name not in ours):
         raise InputError(f"{out}: also holds {others[0]}, which --force would delete; move it")
@@ -175,15 +177,27 @@ def _hashes(folder: Path) -> dict[str, str]:
     }
 
 
+def check_storable(key: str, value: object) -> None:
+    is_array = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"
+    is_folder = isinstance(value, Path) and value.is_dir()
+    is_model = is_torch(value) or hasattr(value, "get_params")
+    if not (is_array or is_folder or is_model or _is_json(value)):
+        raise ContractError(
+            f"cannot store its attribute {key!r}, a {type(value).__name__}: use numeric arrays, "
+            "scikit-learn estimators, torch modules, or plain lists and dicts of text and numbers"
+        )
+
+
 def write_learned(folder: Path, learned: Mapping[str, Any]) -> None:
     arrays, plain = {}, {}
     folder.mkdir(parents=True)
     for key, value in learned.items():
+        check_storable(key, value)
         if isinstance(value, np.generic):
             value = value.item()
-        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        if isinstance(value, np.ndarray):
             arrays[key] = np.array(value, order="C")
-        elif isinstance(value, Path) and value.is_dir():
+        elif isinstance(value, Path):
             copy_folder(value, folder / key)
         elif is_torch(value):
             _write_torch(value, folder / f"{key}.pt")
@@ -191,14 +205,8 @@ def write_learned(folder: Path, learned: Mapping[str, Any]) -> None:
             import skops.io
 
             skops.io.dump(value, folder / f"{key}.skops")
-        elif _is_json(value):
-            plain[key] = value
         else:
-            raise ValueError(
-                f"cannot store its attribute {key!r}, a {type(value).__name__}: use numeric "
-                "arrays, scikit-learn estimators, torch modules, or plain lists and dicts of text "
-                "and numbers"
-            )
+            plain[key] = value
     (folder / "values.json").write_text(json.dumps(plain), "utf-8")
     (folder / "arrays.safetensors").write_bytes(safetensors.numpy.save(arrays))
 

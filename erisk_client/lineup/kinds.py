@@ -9,7 +9,7 @@ from erisk_client.lineup.code import Code
 from erisk_client.lineup.settings import SettingError, pick, settings_for
 from erisk_client.model.feature import Feature
 from erisk_client.model.policy import Policy, policy_hooks
-from erisk_client.model.scorer import Scorer
+from erisk_client.model.scorer import Scorer, SubjectScorer
 from erisk_client.scorers.function import FunctionScorer
 
 BUILT_IN = {
@@ -105,6 +105,12 @@ def _resolve(group: str, kind: Any, code: Code, elsewhere: bool) -> Any:
         found = FunctionScorer.of(found)
     if not (isinstance(found, type) and issubclass(found, _BASES[group])):
         raise SettingError(f"{kind} is no subclass of erisk_client.{_BASES[group].__name__}")
+    if (
+        issubclass(found, Scorer)
+        and found.step is Scorer.step
+        and not issubclass(found, SubjectScorer)
+    ):
+        raise SettingError(f"{kind} has no method step(self, batch, state)")
     code.kinds[found] = spelt
     return found
 

@@ -51,9 +51,12 @@ class Models(Lineup):
     """
 
     folder: Path
-    fingerprint: str
-    measures: list[dict[str, Any]]
     manifest: Manifest
+    fingerprint: str = ""
+
+    @property
+    def measures(self) -> list[dict[str, Any]]:
+        return list(self.manifest["measures"])
 
     @property
     def lineup(self) -> Lineup:
@@ -76,28 +79,31 @@ class Models(Lineup):
         code = Code(allow_code, folder / "code")
         lineup = parse_lineup(manifest["lineup"], Places(str(folder / MANIFEST)), code)
         fill_parts(folder, lineup)
-        members = lineup.members
-        outside = {owner: outside_code(lineup, member) for owner, member in members.items()}
-        watched = [Path(word).expanduser() for own in manifest["watched"].values() for word in own]
-        for owner, at_training in manifest["watched"].items():
-            outside[owner] |= _watched_now(owner, at_training)
-        fingerprint = manifest["fingerprint"]
+        models = cls(**vars(lineup), folder=folder, manifest=manifest)
+        return models._with_fingerprints()
+
+    def refreshed(self) -> "Models":
+        """With the fingerprints that a team's code and its named files have now."""
+        return replace(self, code=self.code.refreshed())._with_fingerprints()
+
+    def _with_fingerprints(self) -> "Models":
+        manifest, members = self.manifest, self.members
+        outside = {owner: outside_code(self, member) for owner, member in members.items()}
+        watched = []
+        for owner in outside.keys() & manifest["watched"].keys():
+            outside[owner] |= _watched_now(owner, manifest["watched"][owner])
+            watched += [Path(word).expanduser() for word in manifest["watched"][owner]]
+        whole = manifest["fingerprint"]
         if manifest["format"] < 3:
-            fingerprint = fingerprint_of_format_2(manifest, lineup)
+            whole = fingerprint_of_format_2(manifest, self)
         elif any(outside.values()):
-            fingerprint = digest([fingerprint, outside])
+            whole = digest([whole, outside])
         made_of = {}
         for owner, member in members.items():
             made_of[owner] = _stored_files(owner, member, manifest) | outside[owner]
             made_of[owner].pop("kind", None)  # Every fingerprint covers the kind's own code.
-        lineup = replace(lineup, fingerprints=fingerprints(lineup, made_of), watched=watched)
-        return cls(
-            **vars(lineup),
-            folder=folder,
-            fingerprint=fingerprint,
-            measures=manifest["measures"],
-            manifest=manifest,
-        )
+        each = fingerprints(self, made_of)
+        return replace(self, fingerprint=whole, fingerprints=each, watched=watched)
 
     @classmethod
     def save(cls, lineup: Lineup, out: Path) -> "Models":
@@ -190,4 +196,6 @@ def in_words(table: dict[str, Any]) -> str:
 
 def as_models(models: Models | str | Path, allow_code: bool) -> Models:
     """What a public function was given as its models."""
-    return models if isinstance(models, Models) else Models.load(models, allow_code=allow_code)
+    if isinstance(models, Models):
+        return models.refreshed()
+    return Models.load(models, allow_code=allow_code)

@@ -47,10 +47,10 @@ def check_proof(models: Models) -> None:
             for library, version in before.items()
             if now.get(library) != version and library != "erisk-client"
         ]
-        suspect = ", ".join(changes) or "the device, or a library or file that it uses, is another"
+        suspect = ", ".join(changes) or "its code, its device, or a library or file has changed"
         raise InputError(
             f"{models.folder}: on invented writings, {name!r} {cause}. Since training, {suspect}."
-            " Go back to those, or train again here and give the campaign to `erisk rebuild`"
+            " Undo that, or train again here and give the campaign to `erisk rebuild --all`"
         )
 
 

@@ -1,25 +1,22 @@
-"""Finding all of a team's code that a class depends on, and hashing it."""
+"""Finding the team's files and modules that a file imports, and hashing them."""
 
 import ast
-import dis
 import hashlib
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import fields, is_dataclass
-from functools import cached_property, partial
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
-from typing import Any
 
 from erisk_client.engine.failure import is_installed
 
 Read = Callable[[str], bytes | None]
 """Gives the file at a path such as "package/module.py", if it is the team's."""
 
-_MUTATORS = {"append", "add", "extend", "update", "setdefault", "pop", "clear", "put"}
+
+_RELATIVE_PATH = re.compile(r"(?:\w[\w .-]{0,99}/)*\w[\w .-]{0,99}")
 
 _as_imported: dict[str, tuple[ModuleSpec, bytes]] = {}
 
@@ -44,6 +41,16 @@ def files_imported_by(path: str, source: bytes, read: Read) -> tuple[dict[str, b
     return files, {module for module in others if module.partition(".")[0] not in own}
 
 
+def data_files_of(source: bytes, read: Read) -> dict[str, bytes]:
+    """The files that a module names and may open beside itself, by way of `__file__`."""
+    found = {}
+    for node in _nodes_of(source) if b"__file__" in source else ():
+        name = node.value if isinstance(node, ast.Constant) else None
+        if isinstance(name, str) and _RELATIVE_PATH.fullmatch(name) and (content := read(name)):
+            found[name] = content
+    return found
+
+
 def module_digest(name: str) -> str:
     """Of an importable module's file; empty if it has none."""
     module = sys.modules[name]
@@ -65,15 +72,16 @@ def own_modules_imported_by(*modules: str) -> dict[str, str]:
     return digests
 
 
+def _nodes_of(source: bytes) -> Iterator[ast.AST]:
+    with suppress(SyntaxError, ValueError):  # Running it will say so.
+        yield from ast.walk(ast.parse(source))
+
+
 def _imports_in(path: str, source: bytes) -> Iterator[str]:
     """Every module that a file may import, inside functions too, after the packages above it."""
-    try:
-        nodes = list(ast.walk(ast.parse(source)))
-    except (SyntaxError, ValueError):  # Running it will say so.
-        return
     package = ".".join(Path(path).parent.parts)
     names = [package] if package else []
-    for node in nodes:
+    for node in _nodes_of(source):
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
@@ -105,7 +113,8 @@ def _read_own(path: str) -> bytes | None:
         return None
     for place in spec.submodule_search_locations or [spec.origin or ""]:
         file = Path(place).parent / path
-        if place and file.is_file() and not is_installed(file):
+        has_libraries = any(Path(place).parent.glob("*.dist-info"))  # As from pip's --target.
+        if place and file.is_file() and not is_installed(file) and not has_libraries:
             return _as_loaded(module_of(path), file)
     return None
 
@@ -118,112 +127,3 @@ def _as_loaded(name: str, file: Path) -> bytes:
     if name not in _as_imported or _as_imported[name][0] is not spec:
         _as_imported[name] = spec, file.read_bytes()
     return _as_imported[name][1]
-
-
-def notebook_digest(defined: object) -> str:
-    """Of a class or function in a notebook or script, and of all there that it refers to."""
-    description = "\0".join(_describe(defined, seen=set()))
-    return hashlib.sha256(description.encode(errors="surrogatepass")).hexdigest()
-
-
-def _describe(value: Any, seen: set[int]) -> Iterator[str]:
-    """Words that change when the value does, and are the same in a restarted notebook."""
-    if isinstance(value, str | bytes | int | float | Path | None):
-        yield repr(value)
-    elif isinstance(value, set | frozenset):
-        yield from sorted(repr(list(_describe(item, set()))) for item in value)
-    elif isinstance(value, ModuleType):
-        yield repr((value.__name__, sorted(own_modules_imported_by(value.__name__).items())))
-    elif _is_library_code(value):
-        yield value.__qualname__
-        yield from _describe(sys.modules.get(value.__module__), seen)
-    elif id(value) in seen:
-        yield "again"
-    elif (pieces := _pieces_of(value)) is not None:
-        yield f"{type(value).__name__} of {len(pieces)}"
-        for piece in pieces:
-            yield from _describe(piece, seen | {id(value)})
-    else:
-        import joblib
-
-        try:
-            yield str(joblib.hash(value))
-        except Exception:  # Such as a client with open connections.
-            yield type(value).__qualname__
-
-
-def _is_library_code(value: Any) -> bool:
-    return isinstance(value, type | FunctionType) and value.__module__ != "__main__"
-
-
-def _pieces_of(value: Any) -> list[Any] | None:
-    """What a value is made of, or None for data that can be hashed whole."""
-    if isinstance(value, list | tuple):
-        return list(value)
-    if isinstance(value, dict):
-        return list(value.items())
-    if isinstance(value, type):
-        members = {key: each for key, each in vars(value).items() if _is_written(key, each)}
-        settings = [each.name for each in fields(value)] if is_dataclass(value) else []
-        return [value.__name__, value.__bases__, settings, members]
-    if isinstance(value, FunctionType):
-        cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        used = {name: value.__globals__.get(name) for name in _constants_read_by(value.__code__)}
-        return [value.__code__, value.__defaults__, value.__kwdefaults__, cells, used]
-    if isinstance(value, CodeType):
-        steps = list(dis.get_instructions(value))
-        imported = [step.argval for step in steps if step.opname == "IMPORT_NAME"]
-        return [value.co_code, value.co_consts, value.co_names, own_modules_imported_by(*imported)]
-    if isinstance(value, property):
-        return [value.fget]
-    if isinstance(value, partial):
-        return [value.func, value.args, value.keywords]
-    if isinstance(value, cached_property):
-        return [value.func]
-    if hasattr(value, "__wrapped__"):  # A static method, or a cached function.
-        return [value.__wrapped__]
-    if hasattr(value, "state_dict"):  # torch's own pickles differ from one process to the next.
-        weights = [each.float().cpu().numpy() for each in value.state_dict().values()]
-        return [type(value), weights]
-    if type(value).__module__ == "__main__":
-        return [type(value), getattr(value, "__dict__", None)]
-    return None
-
-
-def _is_written(name: str, member: Any) -> bool:
-    """Whether the team wrote this member of a class, rather than Python or dataclasses."""
-    if not name.startswith(("__", "_abc")):
-        return True
-    code = getattr(member, "__code__", None)
-    return (
-        code is not None and not hasattr(member, "__wrapped__") and code.co_filename != "<string>"
-    )
-
-
-def _constants_read_by(code: CodeType) -> list[str]:
-    """The globals that code reads, less those that it changes, such as a list of calls."""
-    read: set[str] = set()
-    changed: set[str] = set()
-    waiting = [code]
-    while waiting:
-        inner = waiting.pop()
-        waiting += [each for each in inner.co_consts if isinstance(each, CodeType)]
-        steps = list(dis.get_instructions(inner))
-        changed_at = {_start(step) for step in steps if _changes_a_container(step)}
-        for step in steps:
-            if step.opname == "STORE_GLOBAL":
-                changed.add(step.argval)
-            elif step.opname == "LOAD_GLOBAL":
-                (changed if _start(step) in changed_at else read).add(step.argval)
-    return sorted(read - changed)
-
-
-def _changes_a_container(step: dis.Instruction) -> bool:
-    is_method = step.opname in ("LOAD_METHOD", "LOAD_ATTR")
-    return step.opname == "STORE_SUBSCR" or (is_method and step.argval in _MUTATORS)
-
-
-def _start(step: dis.Instruction) -> tuple[int | None, int | None]:
-    """`calls.append` and `calls[key]` start where `calls` does."""
-    assert step.positions is not None
-    return step.positions.lineno, step.positions.col_offset

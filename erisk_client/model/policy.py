@@ -73,9 +73,9 @@ class Standing:
 class Policy(Configurable):
     """Turns scores into alerts. Write `weigh`, and declare the setting `threshold: float`.
 
-    It alerts on a subject whose number from `weigh` is above the threshold. That number must not
-    depend on the threshold, so that tuning can try many thresholds in one pass. `initial_state`
-    and `state` are as for `Scorer`, but with a row for every subject seen so far.
+    It alerts on a subject whose number from `weigh` is above the threshold. Tuning is faster if
+    that number does not depend on the threshold, since one pass then tries them all.
+    `initial_state` and `state` are as for `Scorer`, but with a row for every subject seen so far.
 
     Settings of every policy:
         after: Alert only when more writings than this have been read.
@@ -145,9 +145,16 @@ def threshold_of(policy: Policy) -> float:
     return float(getattr(policy, policy_hooks(type(policy)).level))
 
 
+def weigh(policy: Policy, now: Standing, state: State) -> tuple[Floats, Floats | float]:
+    result = policy.weigh(now, state)
+    if not isinstance(result, tuple) or len(result) != 2:
+        raise ContractError("must return two things from weigh, as in `return numbers, np.nan`")
+    return result
+
+
 def decide(policy: Policy, now: Standing, state: State) -> tuple[Bools, Floats]:
     """Whom to alert on, and the thresholds to show."""
-    evidence, shown = policy.weigh(now, state)
+    evidence, shown = weigh(policy, now, state)
     in_time = policy.until is None or now.round <= policy.until
     allowed = (now.read > policy.after) & in_time
     if (np.isnan(evidence) & allowed).any():

@@ -62,5 +62,5 @@ def trace(policy: Policy, trajectories: Trajectories) -> Iterator[tuple[Standing
         for name, value in policy.initial_state().items()
     }
     for number, read in enumerate(trajectories.read, 1):
-        scores, active = trajectories.scores[number - 1], read == number
+        scores, active = trajectories.scores[number - 1].copy(), read == number
         yield Standing(number, scores, read, active, trajectories.probability), state

@@ -10,12 +10,14 @@ from scipy.ndimage import gaussian_filter1d
 from erisk_client.model.arrays import Floats, Ints, compiled
 from erisk_client.model.policy import (
     Aim,
+    BuiltInPolicy,
     Policy,
     Trajectories,
     decide,
     policy_hooks,
     stretch,
     threshold_of,
+    weigh,
 )
 from erisk_client.policies.aims import DEADLINES, alert_costs, expected_loss, loss, trace
 from erisk_client.policies.learned import Learned
@@ -25,6 +27,9 @@ _LEVELS = 60
 _WAITS = (0, 1, 2, 4, 10, 25)
 EVERYONE = -1e30
 """A level that all evidence passes. JSON has no infinity."""
+
+Period = tuple[int, int | None]
+"""A policy's `after` and `until`."""
 
 
 @dataclass(frozen=True)
@@ -83,13 +88,9 @@ def _choices(
     hooks = policy_hooks(kind)
     for shape in hooks.shapes(trajectories, search.aim, search.given):
         policy = kind(**shape | search.given)
-        evidence = _evidence(policy, trajectories)
-        for after, until in _periods(search, trajectories):
-            period = evidence[:until], trajectories.read[:until], after
-            levels = np.array([threshold_of(policy)])
-            if hooks.level not in search.given:
-                levels = _levels(*period, default=levels)
-            delays = _first_alerts(*period, levels)
+        periods = _periods(search, trajectories)
+        tried = _try_levels(policy, trajectories, periods, is_fixed=hooks.level in search.given)
+        for (after, until), (levels, delays) in zip(periods, tried, strict=True):
             merits = merit(delays)
             if kind is not Threshold and len(levels) > 1:
                 merits[0] = np.inf  # A level that everyone passes would switch its rule off.
@@ -99,15 +100,54 @@ def _choices(
             yield Choice(replace(policy, **chosen), delays[best], merits[best], len(levels))
 
 
+def _try_levels(
+    policy: Policy, trajectories: Trajectories, periods: list[Period], is_fixed: bool
+) -> Iterator[tuple[Floats, Ints]]:
+    """For each period: the levels, and each subject's first alert at each level."""
+    read, given = trajectories.read, np.array([threshold_of(policy)])
+    evidence = _evidence(policy, trajectories)
+    if is_fixed or not _weighs_by_its_threshold(policy, trajectories, evidence):
+        for after, until in periods:
+            period = evidence[:until], read[:until], after
+            levels = given if is_fixed else _levels(*period, default=given)
+            yield levels, _first_alerts(*period, levels)
+        return
+    # One pass cannot serve all levels, so it is stepped again for each.
+    levels = _levels(trajectories.scores, read, 0, default=given)
+    delays: list[list[Ints]] = [[] for _ in periods]
+    for level in levels:
+        evidence = _evidence(_with_threshold(policy, level), trajectories)
+        for rows, (after, until) in zip(delays, periods, strict=True):
+            rows.append(_first_alerts(evidence[:until], read[:until], after, np.array([level])))
+    for rows in delays:
+        yield levels, np.concatenate(rows)
+
+
+def _weighs_by_its_threshold(policy: Policy, trajectories: Trajectories, evidence: Floats) -> bool:
+    """As a team's policy does that counts the scores above its threshold."""
+    if isinstance(policy, BuiltInPolicy):
+        return False
+    for level in np.quantile(trajectories.scores, [0.1, 1]):
+        other = _evidence(_with_threshold(policy, level), trajectories)
+        if not np.array_equal(evidence, other, equal_nan=True):
+            return True
+    return False
+
+
+def _with_threshold(policy: Policy, level: float) -> Policy:
+    changed: dict[str, Any] = {"threshold": float(level)}
+    return replace(policy, **changed)
+
+
 def _evidence(policy: Policy, trajectories: Trajectories) -> Floats:
     """Rounds × subjects: what the policy compares with its level."""
     evidence = np.empty(trajectories.scores.shape)
     for now, state in trace(policy, trajectories):
-        evidence[now.round - 1], _ = policy.weigh(now, state)
+        evidence[now.round - 1], _ = weigh(policy, now, state)
     return evidence
 
 
-def _periods(search: Search, trajectories: Trajectories) -> list[tuple[int, int | None]]:
+def _periods(search: Search, trajectories: Trajectories) -> list[Period]:
     """The pairs of `after` and `until` to try."""
     deadlines: list[int | None] = [None]
     if "until" in search.given:

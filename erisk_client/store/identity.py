@@ -53,7 +53,7 @@ class Identity:
         if stored.fingerprint != self.fingerprint:
             raise _refusal(
                 path,
-                f"ran with other models, last seen in {stored.models}"
+                f"ran with other models, code or named files, last seen in {stored.models}"
                 " (`erisk rebuild` replaces a campaign's models)",
             )
         return not other_source

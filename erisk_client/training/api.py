@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from erisk_client.corpus.read import (
     CorpusLike,
@@ -31,14 +30,16 @@ def train(
     *,
     labels: Paths = (),
     lineup: LineupLike = "default",
-    reuse: str | Path | None = None,
+    reuse: Models | str | Path | None = None,
     positive_share: float | None = None,
     symptoms: Paths = (),
     folds: int | None = None,
     validation: float | None = None,
     allow_code: bool = False,
     overwrite: bool = False,
-    **reading: Any,
+    by: str | None = None,
+    day_first: bool | None = None,
+    quoted: bool | None = None,
 ) -> Models:
     """Make a line-up's model folder, and read it back.
 
@@ -55,7 +56,7 @@ def train(
         validation: Hold out this share of the subjects once, in place of folds.
         allow_code: Run the Python that the line-up names.
         overwrite: Replace the models that `out` holds.
-        reading: `by`, `day_first` and `quoted`, as for `read_corpus`.
+        by, day_first, quoted: As for `read_corpus`.
 
     Example:
         models = train("train.jsonl", "models", lineup="quick")
@@ -67,8 +68,8 @@ def train(
     fitting.check_share(positive_share)
     if corpus is None and labels:
         raise InputError("labels are given, but no corpus")
-    labelled = None if corpus is None else _labelled(corpus, labels, reading)
-    earlier = None if reuse is None else Path(reuse)
+    labelled = None if corpus is None else _labelled(corpus, labels, by, day_first, quoted)
+    earlier = _folder_of(reuse)
     return fitting.train(labelled, parsed, Path(out), overwrite, earlier, positive_share, splitting)
 
 
@@ -86,13 +87,15 @@ def tune(
     jobs: int = 1,
     scheduler: str | None = None,
     allow_code: bool = False,
-    **reading: Any,
+    by: str | None = None,
+    day_first: bool | None = None,
+    quoted: bool | None = None,
 ) -> Tuning:
     """Cross-validate every scorer of a line-up, and find its best policy for each measure.
 
     Args:
-        corpus, labels, positive_share, symptoms, folds, validation, allow_code, reading: As for
-            `train`.
+        corpus, labels, positive_share, symptoms, folds, validation, allow_code: As for `train`.
+        by, day_first, quoted: As for `read_corpus`.
         lineup: Its scorers are the candidates, and may `vary`. Of its runs, only policies
             that vary or are your own are read.
         aims: The measures to tune for: "f_latency", "erde5", "erde50" or "f1".
@@ -108,7 +111,7 @@ def tune(
     candidates = read_candidates(lineup, allow_code)
     candidates.lineup.use_symptoms(as_paths(symptoms))
     splitting = Splitting.read(folds, validation)
-    labelled = _labelled(corpus, labels, reading)
+    labelled = _labelled(corpus, labels, by, day_first, quoted)
     return tuning.tune(labelled, candidates, options, splitting, jobs, scheduler)
 
 
@@ -119,7 +122,7 @@ def tune_campaign(
     aims: Sequence[Aim] = ("f_latency",),
     runs: int | None = None,
     positive_share: float | None = None,
-    models: str | Path | None = None,
+    models: Models | str | Path | None = None,
     jobs: int = 1,
     allow_code: bool = False,
 ) -> Tuning:
@@ -137,11 +140,19 @@ def tune_campaign(
         train(None, "tuned", lineup="tuned.toml", reuse="models")
     """
     options = tuning.TuningOptions.read(aims, runs, positive_share)
-    folder = None if models is None else Path(models)
+    folder = _folder_of(models)
     return tuning.tune_campaign(Path(db), as_labels(labels), options, folder, allow_code, jobs)
 
 
-def _labelled(corpus: CorpusLike, labels: Paths, reading: dict[str, Any]) -> Corpus:
+def _labelled(
+    corpus: CorpusLike, labels: Paths, by: str | None, day_first: bool | None, quoted: bool | None
+) -> Corpus:
     if isinstance(corpus, Corpus):
         return as_corpus(corpus, labels)
-    return read_corpus(corpus, labels, labelled=True, **reading)
+    return read_corpus(corpus, labels, labelled=True, by=by, day_first=day_first, quoted=quoted)
+
+
+def _folder_of(models: Models | str | Path | None) -> Path | None:
+    if isinstance(models, Models):
+        return models.folder
+    return None if models is None else Path(models)

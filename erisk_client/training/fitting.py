@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from threading import Event
 from typing import TypeVar
 
@@ -13,13 +14,14 @@ from joblib import cpu_count
 from erisk_client.cache import cache_folder
 from erisk_client.data.corpus import Corpus, has_threads
 from erisk_client.engine.calls import Interrupted
-from erisk_client.engine.failure import cause_of, details_of, is_ours
-from erisk_client.errors import ContractError, InputError, TrainingError
-from erisk_client.lineup.folder import is_torch
+from erisk_client.engine.failure import cause_of, details_of, is_ours, type_and_place
+from erisk_client.errors import ContractError, InputError, TrainingError, TryAgainError
+from erisk_client.lineup.folder import check_storable, is_torch
 from erisk_client.lineup.lineup import Lineup
 from erisk_client.model.feature import Feature, Vectors
 from erisk_client.model.inputs import Examples
 from erisk_client.model.part import hooks_of, learned_by, settings_of
+from erisk_client.retry import current_retries, retry
 from erisk_client.terminal import is_worker, note, progress, stage
 
 T = TypeVar("T")
@@ -81,7 +83,7 @@ def fit_features(lineup: Lineup, data: Examples, fitted: Collection[str] = ()) -
             if name not in fitted:
                 fit_part(lineup, name, own_data)
             with blaming(lineup, name, lineup.is_teams(feature)):
-                data.encoded[name] = feature.encode(own_data)
+                data.encoded[name] = _retried(name, partial(feature.encode, own_data))
                 if isinstance(feature, Vectors):
                     _check_shape(feature, data.encoded[name].shape, int(data.lengths.sum()))
 
@@ -108,8 +110,10 @@ def fit_part(lineup: Lineup, name: str, data: Examples | None) -> None:
         part.import_model(origin := lineup.origin)
         lineup.code.located[name] = sorted(origin._located)
         if data is not None:
-            part.fit(data)
-        for value in learned_by(part).values():
+            _retried(name, partial(part.fit, data))
+        for key, value in learned_by(part).items():
+            if lineup.is_teams(part):
+                check_storable(key, value)
             if is_torch(value) and hasattr(value, "eval"):
                 value.eval()  # Dropout that is left on would make every score random.
         for key, value in settings_of(part).items():
@@ -138,6 +142,18 @@ def blaming(lineup: Lineup, name: str, is_teams: bool) -> Iterator[None]:
             cause = cause_of(error)
             raise TrainingError(f"{lineup.source}, {name}: {cause}", details_of(error)) from error
         raise InputError(f"{lineup.source}, {name}: {cause}") from error
+
+
+def _retried(name: str, call: Callable[[], T]) -> T:
+    """Our own calls have used up the patience already."""
+
+    def is_teams_passing_fault(error: BaseException) -> bool:
+        return isinstance(error, TryAgainError) and not is_ours(error)
+
+    def tell(error: BaseException, pause: float) -> None:
+        note(f"{name}: {type_and_place(error)}; trying again in {pause:.3g} s")
+
+    return retry(call, current_retries(), when=is_teams_passing_fault, before_pause=tell)
 
 
 def _for_each(fit: _Fit, names: Iterable[str], lineup: Lineup, data: Examples) -> None:

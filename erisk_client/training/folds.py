@@ -223,7 +223,9 @@ class _Fold:
     def __getstate__(self) -> dict[str, Any]:
         lineup = self.lineup
         learned = {name: learned_by(part) for name, part in lineup.parts.items()}
-        code = replace(lineup.code, kinds={})  # Classes cannot travel, and are found again.
+        code = replace(
+            lineup.code, kinds={}, defined={}
+        )  # Classes cannot travel, and are found again.
         return vars(self) | {"lineup": (lineup.document(), lineup.source, code, learned)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

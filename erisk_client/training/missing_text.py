@@ -46,6 +46,8 @@ def without_missing_text(lineup: Lineup, missing: Collection[str]) -> Lineup:
             blank.append(name)
         elif name in learners and not set(blank).isdisjoint(inputs):
             _leave_out(lineup, name, blank, missing)
+        elif untrained := [each for each in inputs if each in blank and each in learners]:
+            _leave_out(lineup, name, untrained, missing)
     for name in lineup.needs(*(run.scorer for run in lineup.runs)):
         if name in blank and name in learners:
             raise _nothing_to_learn(lineup, name, missing)

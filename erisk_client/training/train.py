@@ -59,6 +59,7 @@ def train(
         reused = earlier.hand_over(lineup, record.sources) if earlier else Reused()
         if reuse:
             _tell_what_is_kept(lineup, reused, reuse)
+        lineup.code.offer_modules()
         named = _named_files(lineup)
         measured = [run.scorer for run in lineup.runs] if splitting else []
         splitting = splitting or Splitting()
@@ -228,8 +229,8 @@ def _watched_files(lineup: Lineup, before: dict[Path, str]) -> dict[str, dict[st
         located = lineup.code.located.get(owner, [])
         words = [word for word in _teams_words(member) if word not in located]
         stored = learned_by(lineup.parts[owner]).values() if located else ()
-        paths = [str(lineup.origin.locate(word)) for word in located]
-        words += [value for value in stored if isinstance(value, str) and value in paths]
+        names = tuple(Path(word).name for word in located)
+        words += [value for value in stored if isinstance(value, str) and value.endswith(names)]
         for word in words:
             for spelling, file in files_at(word, lineup.origin).items():
                 if before.get(file.resolve()) == file_digest(file):

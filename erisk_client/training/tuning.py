@@ -29,7 +29,7 @@ from erisk_client.policies.search import Choice, Search, choose
 from erisk_client.store.read import read_campaign
 from erisk_client.store.snapshot import Snapshot, snapshot
 from erisk_client.terminal import note, progress
-from erisk_client.training.fitting import examples_for, fit_features, fit_scorers
+from erisk_client.training.fitting import blaming, examples_for, fit_features, fit_scorers
 from erisk_client.training.folds import Splitting, out_of_fold, rounds_kept
 from erisk_client.training.missing_text import texts_missing_from, without_missing_text
 from erisk_client.training.repeats import TextHashes, people_in
@@ -127,6 +127,8 @@ def tune(
     data = examples_for(lineup, corpus)
     splitting = replace(splitting, people=people_in(data.corpus, TextHashes.of(data.corpus)))
     tell_of_remote_calls(lineup, data, splitting)
+    if lineup.code.is_in_notebook:  # No other process can import its classes.
+        jobs, scheduler = 1, None
     with _workers(scheduler, jobs) as jobs:
         fit_features(lineup, data)
         ready_made = [name for name in lineup.scorers if not learns(lineup.parts[name])]
@@ -151,10 +153,13 @@ def tune_policies(
         if name in scores
         for search in candidates.policies.get(name) or [search_for(aim, name, lineup)]
     ]
-    if any(search.kinds[0] in lineup.code.kinds for _, search in searches):
+    is_teams = any(search.kinds[0] in lineup.code.kinds for _, search in searches)
+    if is_teams:
         jobs = 1  # A team's class cannot travel to another process.
     tasks = (delayed(choose)(search, scores[name]) for name, search in searches)
-    choices = progress(Parallel(jobs, return_as="generator")(tasks), "policies", len(searches))
+    with blaming(lineup, "a policy", is_teams):
+        results = Parallel(jobs, return_as="generator")(tasks)
+        choices = list(progress(results, "policies", len(searches)))
     found = [
         Candidate(search.aim, name, choice, measures_of(choice.delays, labels, share))
         for (name, search), choice in zip(searches, choices, strict=True)

@@ -52,11 +52,14 @@ import erisk_client as erisk
 FITS, WEIGHTS = [], {"each": 1}
 def helper():
     return WEIGHTS["each"]
+CHANCE = __import__('random').Random()
 class Own(erisk.Scorer):
+    _seen = {}
     def fit(self, data):
         FITS.append(1)
         self.level = helper() + 0
     def step(self, batch, state):
+        self._seen[len(self._seen)] = CHANCE.random(), len(FITS)
         return batch.read * 0 + self.level
 def again(name):
     tables = {"scorers": {"s": {"kind": Own}}, "runs": [{"scorer": "s", "policy": "threshold"}]}
@@ -194,6 +197,23 @@ def test_a_named_file_that_changes_between_launches_is_refused_until_rebuilt(pro
     rebuild("c.db", "m", allow_code=True)
     replay(CORPUS, "m", "c.db", allow_code=True)
     assert stored_scores("c.db") == {len("Coffee?")}
+
+
+def test_models_that_were_loaded_before_a_change_notice_it(prompted):
+    models = Models.load("m", allow_code=True)
+    write("prompt.txt", "Coffee?")
+    with pytest.raises(EriskError, match="other models"):
+        replay(CORPUS, models, "c.db")
+
+
+def test_a_file_that_code_finds_beside_itself_travels_with_it():
+    source = "from pathlib import Path\nN = int((Path(__file__).parent / 'n.txt').read_text())\n"
+    write("team/own.py", source + "def score(texts): return [N] * len(texts)")
+    for number in (1, 2):
+        write("team/n.txt", str(number))
+        models = train(None, f"m{number}", lineup=lineup("team/own.py:score"), allow_code=True)
+        assert (streamed(models, CORPUS) == number).all()
+        assert Path(f"m{number}/code/n.txt").read_text() == str(number)
 
 
 def test_a_named_file_that_changes_during_a_launch_stops_it_before_the_commit(prompted):

@@ -135,6 +135,26 @@ def test_tuning_on_a_campaign_keeps_a_teams_policy_and_its_settings(tmp_path):
     assert type(built_in.policy) is not Confirmed
 
 
+class TwiceAbove(Policy):
+    threshold: float = 5
+
+    def initial_state(self):
+        return {"above": 0}
+
+    def weigh(self, now, state):
+        state["above"] += now.active & (now.scores > self.threshold)
+        return np.where(state["above"] >= 2, np.inf, -np.inf), np.nan
+
+
+def test_a_policy_that_weighs_by_its_threshold_does_what_tuning_said(tmp_path):
+    tables = own({"kind": TwiceAbove})
+    replay(CORPUS, train(CORPUS, tmp_path / "m", lineup=tables), tmp_path / "c.db")
+    (said,) = tune_campaign(tmp_path / "c.db", CORPUS.labels, allow_code=True).chosen
+    tables["runs"][0]["policy"]["threshold"] = said.choice.policy.threshold
+    replay(CORPUS, train(CORPUS, tmp_path / "tuned", lineup=tables), tmp_path / "tuned.db")
+    assert evaluate(tmp_path / "tuned.db", CORPUS.labels)[0]["f1"] == said.measures["f1"] > 0.5
+
+
 class Count(Vectors):
     width = 1
     word: str
