@@ -319,7 +319,7 @@ def read_parquet(path: Path, choices: Choices) -> Contents:
         import pyarrow
         from pyarrow import parquet
     except ImportError:
-        raise InputError(f"{path}: Parquet needs: pip install 'erisk-client[parquet]'") from None
+        raise InputError(f"{path}: Parquet needs: pip install '.[parquet]'") from None
     unpacked = 0
 
     def values(column: Any) -> Any:

@@ -8,16 +8,15 @@ import secrets
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, urlencode, urlsplit
 from xml.sax.saxutils import unescape
 
-import httpx
 import msgspec
+import requests
 import zstandard
 from msgspec import Meta, Struct
 
@@ -306,7 +305,9 @@ class Session:
         self.api_url, self._auth_url = _checked(api_url or API_URL), _checked(auth_url or AUTH_URL)
         self._client_id, self._client_secret, user_agent = _credentials()
         self._sleep, self._clock = sleep, clock
-        self._http = httpx.Client(headers={"User-Agent": user_agent}, timeout=_TIMEOUT)
+        self._http = requests.Session()
+        self._http.headers["User-Agent"] = user_agent
+        self._token = ""
         self._token_ends = self._next_request = float("-inf")
 
     def close(self) -> None:
@@ -317,7 +318,8 @@ class Session:
         for _ in range(2):
             if self._clock() >= self._token_ends:
                 self._sign_in()
-            response = self._send("GET", self.api_url + path, params={**query, "raw_json": 1})
+            params = {**query, "raw_json": 1}
+            response = self._send("GET", self.api_url + path, params=params, auth=self._bearer)
             if response.status_code != 401:
                 break
             self._token_ends = float("-inf")
@@ -342,15 +344,19 @@ class Session:
         )
         match _json(response):
             case {"access_token": str(token), "expires_in": int(seconds)} if token.isprintable():
-                self._http.headers["Authorization"] = f"bearer {token}"
-                self._token_ends = self._clock() + seconds - 60
+                self._token, self._token_ends = token, self._clock() + seconds - 60
             case _:
                 raise NeedsPersonError(
                     f"Reddit gave no access token (HTTP {response.status_code}); "
                     "check REDDIT_CLIENT_ID and REDDIT_CLIENT_SECRET"
                 )
 
-    def _send(self, method: str, url: str, **options: Any) -> httpx.Response:
+    def _bearer(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        # As `auth` and not as a header, which an entry in ~/.netrc would replace.
+        request.headers["Authorization"] = f"bearer {self._token}"
+        return request
+
+    def _send(self, method: str, url: str, **options: Any) -> requests.Response:
         return retry(
             lambda: self._send_once(method, url, **options),
             current_retries(),
@@ -359,14 +365,16 @@ class Session:
             clock=self._clock,
         )
 
-    def _send_once(self, method: str, url: str, **options: Any) -> httpx.Response:
+    def _send_once(self, method: str, url: str, **options: Any) -> requests.Response:
         self._sleep(max(self._next_request - self._clock(), 0))
         try:
-            response = self._http.request(method, url, **options)
-        except httpx.RequestError as error:
-            # Its message may hold the address, and so a person's name.
+            response = self._http.request(
+                method, url, timeout=_TIMEOUT, allow_redirects=False, **options
+            )
+        except requests.RequestException as error:
+            # Its message holds the address, and so perhaps a person's name.
             raise TryAgainError(_NO_ANSWER.format(type(error).__name__)) from None
-        signed_in = method == "POST" and response.is_success
+        signed_in = method == "POST" and response.ok
         pause = 0 if signed_in else min(_pause_after(response), _LONGEST_WAIT)
         if response.status_code == 429 or response.status_code >= 500:
             raise TryAgainError(_NO_ANSWER.format(f"HTTP {response.status_code}"), after=pause)
@@ -385,7 +393,7 @@ def _credentials() -> list[str]:
     return list(values.values())
 
 
-def _pause_after(response: httpx.Response) -> float:
+def _pause_after(response: requests.Response) -> float:
     """Spread the requests that are left over the time until the allowance is renewed."""
 
     def header(name: str) -> float | None:
@@ -400,7 +408,7 @@ def _pause_after(response: httpx.Response) -> float:
     return reset / remaining if remaining >= 1 else reset + 1
 
 
-def _json(response: httpx.Response) -> Any:
+def _json(response: requests.Response) -> Any:
     try:
         return parse_json(response.content)
     except ValueError:
@@ -408,11 +416,13 @@ def _json(response: httpx.Response) -> Any:
 
 
 def _checked(url: str) -> str:
-    with suppress(httpx.InvalidURL):
-        parts = httpx.URL(url)
-        local = parts.scheme == "http" and parts.host in ("127.0.0.1", "::1", "localhost")
-        if (local or (parts.scheme == "https" and parts.host)) and (parts.port or 0) <= 65535:
+    try:
+        parts = urlsplit(url)
+        local = parts.scheme == "http" and parts.hostname in ("127.0.0.1", "::1", "localhost")
+        if local or (parts.scheme == "https" and parts.hostname):
             return url.rstrip("/")
+    except ValueError:
+        pass
     raise InputError(f"{url}: credentials go only to https addresses, or to this machine")
 
 

@@ -132,7 +132,7 @@ def test_tuning_for_a_share_is_like_tuning_on_a_corpus_that_has_it(aim):
     poor = Trajectories(rich.scores[:, chosen], rich.lengths[chosen], rich.labels[chosen], True)
 
     def tuned(trajectories, share=None):
-        return choose(Search(aim, [Threshold], {"after": 0}, share), trajectories)
+        return choose(Search(aim, [Threshold], {"after": 0}, share=share), trajectories)
 
     for_share, on_poor = tuned(rich, poor.labels.mean()), tuned(poor)
     assert for_share.merit == pytest.approx(on_poor.merit, rel=0.1)
