@@ -15,7 +15,7 @@ import numpy as np
 
 from erisk_client.data.writing import Writing
 from erisk_client.engine import trial
-from erisk_client.errors import InputError, PartError
+from erisk_client.errors import NeedsPersonError, PartError
 from erisk_client.lineup.models import Models
 from erisk_client.model.part import BuiltIn, hooks_of, imports, learns
 from erisk_client.versions import versions
@@ -48,7 +48,7 @@ def check_proof(models: Models) -> None:
             if now.get(library) != version and library != "erisk-client"
         ]
         suspect = ", ".join(changes) or "its code, its device, or a library or file has changed"
-        raise InputError(
+        raise NeedsPersonError(
             f"{models.folder}: on invented writings, {name!r} {cause}. Since training, {suspect}."
             " Undo that, or train again here and give the campaign to `erisk rebuild --all`"
         )

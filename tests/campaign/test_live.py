@@ -200,7 +200,7 @@ import os
 import numpy as np
 
 def score(texts):
-    if os.environ.get("BREAK_SCORER"):
+    if os.environ.get("BREAK_SCORER") and len(texts) > 3:  # Not on the invented writings.
         raise KeyError(texts[0])
     return np.array([len(text) / 1000 for text in texts])
 """
