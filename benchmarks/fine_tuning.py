@@ -14,7 +14,7 @@ from benchmarks.workload import options
 from erisk_client.evaluation.bootstrap import RESAMPLES, Estimate
 from erisk_client.lineup.parse import built_in_lineups, read_lineup
 from erisk_client.training.fitting import examples_for, fit_features
-from erisk_client.training.folds import out_of_fold
+from erisk_client.training.folds import Splitting, out_of_fold
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SYMPTOMS = {"cssrs": "self-harm", "severe": "self-harm"}
@@ -49,14 +49,14 @@ def shown(gain):
 
 def main():
     bert = {"model": MINILM, "size": 6, "window": 96, "epochs": 2, "learning_rate": 1e-4}
-    given = options(__doc__, tasks="esconv,severe", folds=2, **bert)
+    given = options(__doc__, tasks="esconv", folds=2, **bert)
     print(row("Task", "Chance", "`bert`", "Vote", "Gain with `bert`", "Stack", "Gain with `bert`"))
     print(row("---", *["--:"] * 6))
     for task in given.tasks.split(","):
         lineup = screening_with_bert(task, given)
         data = examples_for(lineup, read_half(given.data, task, "train"))
         fit_features(lineup, data)
-        found = out_of_fold(lineup, data, COMPARED, given.folds)
+        found = out_of_fold(lineup, data, COMPARED, Splitting(given.folds))
         quality = {
             name: average_precision(data.labels, found[name].scores[-1]) for name in COMPARED
         }
