@@ -19,7 +19,6 @@ from erisk_client.data.text import is_deleted
 from erisk_client.data.writing import Thread, Writing
 from erisk_client.errors import InputError
 from erisk_client.formats.dates import MISSING, is_plain
-from erisk_client.formats.entries import JsonObject, is_target, posts_of, read_thread
 from erisk_client.formats.json_values import (
     as_text,
     is_json_lines,
@@ -55,7 +54,14 @@ from erisk_client.formats.tables import (
     read_objects,
     read_table,
 )
-from erisk_client.formats.threads import as_in_threads, from_thread
+from erisk_client.formats.threads import (
+    JsonObject,
+    as_in_threads,
+    from_thread,
+    is_target,
+    posts_of,
+    read_thread,
+)
 from erisk_client.formats.xml import (
     PAN_ROOT,
     fault,

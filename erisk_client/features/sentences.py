@@ -22,7 +22,7 @@ from erisk_client.features.embeddings import Embedder
 from erisk_client.formats.entities import restore_entities
 from erisk_client.model.arrays import Bools, Floats, Ints, Sparse, ranges
 from erisk_client.model.feature import Representation
-from erisk_client.model.inputs import Texts
+from erisk_client.model.inputs import Batch, Texts
 from erisk_client.model.part import BuiltIn, Origin, Part, State
 
 _END = re.compile(r"(?<=[.!?…])\s+|(?<=[。！？])|\n")
@@ -242,3 +242,132 @@ def _checked(table: dict[str, str], source: str) -> dict[str, str]:
         if not isinstance(sentence, str) or not sentence.strip():
             raise ValueError(f"{source}: {name!r} must be one sentence, in quotes")
     return table
+
+
+_TOP = 3
+
+
+class Profile(ReadsSentences, Representation):
+    """For each symptom: the highest similarity, the mean of the top three, and the mean of all."""
+
+    def encode(self, source: Texts) -> Embedded:
+        embedded: Embedded = source[self.feature]
+        return embedded
+
+    def summarise(self, encoded: Embedded, spans: Sparse) -> Floats:
+        blank = {
+            name: np.repeat([value], spans.shape[0], axis=0)
+            for name, value in self.summary_state().items()
+        }
+        return _profiles(encoded, encoded.by_span(spans), blank)
+
+    def summary_state(self) -> Mapping[str, ArrayLike]:
+        symptoms = len(self.sentences.descriptions)
+        top = np.full((_TOP, symptoms), -np.inf, np.float32)
+        return {"top": top, "sum": np.zeros(symptoms), "count": 0}
+
+    def summary(self, stepped: Embedded, state: State) -> Floats:
+        return _profiles(stepped, stepped.by_writing(), state)
+
+
+def _profiles(embedded: Embedded, groups: Iterator[Ints], state: State) -> Floats:
+    """Adds each group of sentences to its row of the state."""
+    top = state["top"]
+    for row, sentences in enumerate(groups):
+        similarities = embedded.similarities[sentences]
+        top[row] = highest(np.concatenate([top[row], similarities]), _TOP)
+        state["sum"][row] += similarities.sum(axis=0, dtype=float)
+        state["count"][row] += len(sentences)
+    means = state["sum"] / np.maximum(state["count"], 1)[:, None]
+    return np.hstack([mean_of_present(top[:, -1:], axis=1), mean_of_present(top, axis=1), means])
+
+
+_OTHERS_HANDICAP = 4
+"""Nearness is from -1 to 1, so this ranks other people's sentences below all of the subject's."""
+
+
+class Queued(NamedTuple):
+    """One subject's queue after a round."""
+
+    sentences: list[str]
+    """Oldest first."""
+    version: int
+    """How often the queue has changed."""
+    mean: Floats
+    passages: list[Passage]
+    """The sentences for a model to read. If any is by someone else, each has its speaker's mark."""
+
+
+class Queue(ReadsSentences, Representation):
+    """A classifier reads the mean of their vectors, and an `llm` or a `transformer` their text."""
+
+    size: Annotated[int, Meta(ge=1, le=256)] = 8
+
+    def encode(self, source: Texts) -> Embedded:
+        embedded: Embedded = source[self.feature]
+        return embedded
+
+    def initial_state(self) -> Mapping[str, ArrayLike]:
+        return {
+            "vectors": np.zeros((self.size, self.sentences.dimensions), np.float16),
+            "nearness": np.zeros(self.size, np.float32),
+            "version": 0,
+        }
+
+    def step(self, batch: Batch, state: State) -> list[Queued]:
+        embedded = self.encode(batch)
+        queues = []
+        for row, new in enumerate(embedded.by_writing()):
+            memory, vectors = batch.memory[row], state["vectors"][row]
+            texts = memory.get("sentences", [])
+            held = len(texts)
+            nearness = np.concatenate([state["nearness"][row, :held], _ranks(embedded, new)])
+            kept = self._nearest(nearness)
+            if (kept >= held).any():
+                candidates = texts + [embedded.texts[at] for at in new]
+                texts = memory["sentences"] = [candidates[at] for at in kept]
+                vectors[: len(kept)] = np.concatenate([vectors[:held], embedded.vectors[new]])[kept]
+                state["nearness"][row, : len(kept)] = nearness[kept]
+                state["version"][row] += 1
+            version = int(state["version"][row])
+            is_own = state["nearness"][row, : len(texts)] > -_OTHERS_HANDICAP / 2
+            mean = _mean(vectors[: len(texts)])
+            queues.append(Queued(list(texts), version, mean, _passages(texts, is_own)))
+        return queues
+
+    def summarise(self, encoded: Embedded, spans: Sparse) -> Floats:
+        return np.array([_mean(encoded.vectors[kept]) for kept in self._after(encoded, spans)])
+
+    def passages_after(self, encoded: Embedded, spans: Sparse) -> Iterator[list[Passage]]:
+        """For training: the queue after the writings that each row of `spans` marks."""
+        for kept in self._after(encoded, spans):
+            yield _passages([encoded.texts[at] for at in kept], encoded.is_own[kept])
+
+    def summary(self, stepped: list[Queued], state: State) -> Floats:
+        return np.array([queue.mean for queue in stepped])
+
+    def _after(self, encoded: Embedded, spans: Sparse) -> Iterator[Ints]:
+        for sentences in encoded.by_span(spans):
+            yield sentences[self._nearest(_ranks(encoded, sentences))]
+
+    def _nearest(self, nearness: Floats) -> Ints:
+        """Their positions, in order. In a tie the older sentence stays."""
+        return np.sort(np.argsort(-nearness, kind="stable")[: self.size])
+
+
+def _ranks(embedded: Embedded, sentences: Ints) -> Floats:
+    nearness = embedded.nearness(sentences)
+    return np.where(embedded.is_own[sentences], nearness, nearness - _OTHERS_HANDICAP)
+
+
+def _passages(sentences: list[str], is_own: Bools) -> list[Passage]:
+    if is_own.all():
+        return [Passage(sentence) for sentence in sentences]
+    return [
+        Passage(sentence, "[Subject]") if own else Passage(sentence, "[Someone else]", distance=1)
+        for sentence, own in zip(sentences, is_own, strict=True)
+    ]
+
+
+def _mean(vectors: Floats) -> Floats:
+    return np.asarray(vectors.sum(axis=0, dtype=float) / max(len(vectors), 1))

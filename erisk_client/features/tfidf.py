@@ -1,4 +1,4 @@
-"""Tf-idf of a subject's whole history, kept exact from each round's new terms alone."""
+"""Tf-idf of a whole history, kept exact from new terms alone, and the topic models LSA and LDA."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_matrix
+from threadpoolctl import threadpool_limits
 
 from erisk_client.features.cleaning import Words
 from erisk_client.features.terms import Counts, Terms
@@ -20,9 +21,9 @@ from erisk_client.model.arrays import (
     offsets,
     unwatched,
 )
-from erisk_client.model.feature import Representation
-from erisk_client.model.inputs import Batch, Texts, progress_in
-from erisk_client.model.part import State
+from erisk_client.model.feature import Representation, Vectors
+from erisk_client.model.inputs import Batch, Examples, Texts, progress_in
+from erisk_client.model.part import Size, State
 
 
 @dataclass
@@ -138,3 +139,50 @@ def _product(bounds: Ints, terms: Ints, values: Floats, weights: Floats) -> Floa
             for i in range(width):
                 total[i] += v0 * w0[i]
     return product
+
+
+class Lsa(Tfidf):
+    """The history's tf-idf vector on its leading singular directions; exact."""
+
+    size: Size = 100
+
+    def fit(self, data: Examples) -> None:
+        from sklearn.utils.extmath import randomized_svd
+
+        super().fit(data)
+        histories = super().summarise(self.encode(data), data.spans())
+        with threadpool_limits(1, "blas"):  # Or the last bits would depend on the cores at hand.
+            _, _, directions = randomized_svd(histories, self.size, random_state=0)
+        self.directions: Floats = np.ascontiguousarray(directions.T, np.float32)
+
+    def summarise(self, encoded: Counts, spans: Sparse) -> Floats:
+        return np.asarray(super().summarise(encoded, spans) @ self.directions)
+
+    def summary_state(self) -> Mapping[str, ArrayLike]:
+        return {"product": np.zeros(self.directions.shape[1])}
+
+    def summary(self, stepped: Growth, state: State) -> Floats:
+        return stepped.project(self.directions, state["product"], slice(0, len(stepped.norms)))
+
+
+class Lda(Terms, Vectors):
+    """Each writing's mixture of topics that were learned from whole histories."""
+
+    size: Size = 20
+
+    @property
+    def width(self) -> int:
+        return self.size
+
+    def fit(self, data: Examples) -> None:
+        from sklearn.decomposition import LatentDirichletAllocation
+
+        super().fit(data)
+        self.topics = LatentDirichletAllocation(self.size, random_state=0)
+        self.topics.fit(data.spans() @ self.count(self.words(data)))
+
+    def encode(self, source: Texts) -> Floats:
+        counts = self.count(self.words(source))
+        mixtures = self.topics.transform(counts)
+        mixtures[counts.getnnz(axis=1) == 0] = 0
+        return np.asarray(mixtures, np.float32)

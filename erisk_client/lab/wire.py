@@ -11,13 +11,13 @@ import msgspec
 
 from erisk_client.data.writing import Writing
 from erisk_client.engine.state import Answer
-from erisk_client.formats.entries import (
+from erisk_client.formats.json_values import as_text, parse_json
+from erisk_client.formats.threads import (
     discussion_entries,
     read_discussion,
     read_writing,
     writing_entries,
 )
-from erisk_client.formats.json_values import as_text, parse_json
 from erisk_client.lab.protocols import Protocol
 
 NO_NUMBER = -1

@@ -146,7 +146,8 @@ class Code:
 
         source = self.files[place] if place in self.origins else path.read_bytes()
         files, others = files_imported_by(path.name, source, beside)
-        files |= data_files_of(source, beside)
+        if runs_here:  # A function in another environment names its own, in `files`.
+            files |= data_files_of(source, beside)
         for name, content in files.items():
             if self.files.setdefault(name, content) != content:
                 raise ValueError(f"two different files are called {name}")

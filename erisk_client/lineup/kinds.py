@@ -15,13 +15,13 @@ from erisk_client.scorers.function import FunctionScorer
 BUILT_IN = {
     "features": {
         "tfidf": "tfidf:Tfidf",
-        "lsa": "topics:Lsa",
-        "lda": "topics:Lda",
+        "lsa": "tfidf:Lsa",
+        "lda": "tfidf:Lda",
         "doc2vec": "doc2vec:Doc2vec",
         "embeddings": "embeddings:Embeddings",
         "sentences": "sentences:Sentences",
-        "profile": "profile:Profile",
-        "queue": "queue:Queue",
+        "profile": "sentences:Profile",
+        "queue": "sentences:Queue",
         "llm": "llm:LlmFeature",
     },
     "scorers": {
@@ -34,7 +34,7 @@ BUILT_IN = {
         "screen": "screen:Screen",
         "symptoms": "screen:Symptoms",
         "sklearn": "pipeline:TrainedPipeline",
-        "pyss3": "trained_ss3:TrainedSs3",
+        "pyss3": "ss3:TrainedSs3",
         "transformer": "transformer:Transformer",
         "llm": "llm:Llm",
         "ensemble": "ensemble:Ensemble",

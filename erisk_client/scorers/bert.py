@@ -12,7 +12,7 @@ from erisk_client.data.text import Text, passages_of, text_of
 from erisk_client.data.writing import Writing
 from erisk_client.features import pretrained
 from erisk_client.features.pretrained import Model, Tokenizer
-from erisk_client.features.queue import Queue
+from erisk_client.features.sentences import Queue
 from erisk_client.model.arrays import Floats, Ints, Progress
 from erisk_client.model.inputs import Batch, Examples, Texts, prefixes
 from erisk_client.model.part import Origin, Positive, Size, State

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from erisk_client.features.queue import Queue
+from erisk_client.features.sentences import Queue
 from erisk_client.model.part import BuiltIn, Count, Part
 
 

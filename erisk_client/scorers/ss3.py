@@ -1,9 +1,11 @@
 """SS3 (Burdisso et al. 2019): pyss3 learns what words are worth, and we score by look-up."""
 
 import math
+import shutil
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import pairwise
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -12,10 +14,12 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from erisk_client.features.cleaning import ReadsWords, Words
+from erisk_client.features.pretrained import scratch_folder
 from erisk_client.model.arrays import Floats, Ints
 from erisk_client.model.inputs import Batch, Examples, Texts
-from erisk_client.model.part import Positive, State
-from erisk_client.model.scorer import Explanation, Scorer
+from erisk_client.model.part import BuiltIn, Count, Origin, Positive, State
+from erisk_client.model.scorer import LOWEST_SCORE, Explanation, Scorer
+from erisk_client.scorers.labels import Label, positive_column
 
 _CLASSES = ("negative", "positive")
 _TEXTS_AT_ONCE = 10_000
@@ -185,3 +189,80 @@ def _walk(model: Any, trie: dict[int, Any], before: str = "") -> Iterator[tuple[
         term = before + model.get_word(index)
         yield term, node[CV]
         yield from _walk(model, node[NEXT], f"{term} ")
+
+
+_NAME = "model"
+_FILE = Path("ss3_models", f"{_NAME}.ss3m")  # Where pyss3 looks, under the folder that it is given.
+
+
+class TrainedSs3(BuiltIn, Scorer):
+    """pyss3's `classify` on the writings, a line apart.
+
+    It sums over lines, so each writing is classified only once.
+    """
+
+    reads_history = True
+
+    path: str
+    positive: Label | None = None
+    last: Count | None = None
+    prep: bool = True
+    normalise: Normalise = "none"
+
+    @property
+    def probability(self) -> bool:
+        return self.normalise in ("softmax", "share")
+
+    @property
+    def lowest(self) -> float:
+        return 0.0 if self.probability else LOWEST_SCORE
+
+    def import_model(self, origin: Origin) -> None:
+        source = origin.locate(self.path)
+        if not source.is_file():
+            raise ValueError(f"{source}: no such file; name the .ss3m file that save_model wrote")
+        self.folder = scratch_folder()
+        (self.folder / _FILE).parent.mkdir()
+        shutil.copyfile(source, self.folder / _FILE)
+        try:
+            self.classes: list[str] = list(map(str, self._model.get_categories(all=True)))
+        except (ValueError, LookupError, TypeError) as error:
+            raise ValueError(f"{source}: is no model that pyss3's save_model wrote") from error
+        if len(self.classes) < 2:
+            raise ValueError(f"{source}: the model needs two classes or more")
+        self.column = positive_column(self.classes, self.positive)
+
+    def initial_state(self) -> Mapping[str, ArrayLike]:
+        """With `last`, each of the latest writings has a slot. Without, all add up in one."""
+        slots = self.last or 1
+        sums = np.zeros((slots, len(self.classes)))
+        return {"sums": sums, "words": np.zeros(slots, int), "summed": 0}
+
+    def step(self, batch: Batch, state: State) -> Floats:
+        for row in batch.progress(range(len(batch)), "subjects"):
+            texts, sums, words = batch.histories[row].texts, state["sums"][row], state["words"][row]
+            # After rounds in which `only_if` skipped the subject, more than one text is new.
+            new = range(state["summed"][row], len(texts))
+            for at in new[-self.last :] if self.last else new:
+                slot, text = at % len(sums), texts[at]
+                if self.last:
+                    sums[slot], words[slot] = 0, 0
+                sums[slot] += self._model.classify(text, prep=self.prep, sort=False)
+                words[slot] += len(text.split())
+        state["summed"] = batch.read
+        totals = state["sums"].sum(axis=1)
+        positive = totals[:, self.column]
+        best_other = np.delete(totals, self.column, axis=1).max(axis=1)
+        writings = np.minimum(batch.read, self.last) if self.last else batch.read
+        return ss3_scores(
+            self.normalise, best_other, positive, state["words"].sum(axis=1), writings
+        )
+
+    @cached_property
+    def _model(self) -> Any:
+        import pyss3
+
+        pyss3.set_verbosity(0)
+        model = pyss3.SS3(name=_NAME)
+        model.load_model(str(self.folder))
+        return model

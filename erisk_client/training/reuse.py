@@ -91,7 +91,7 @@ class Record:
     """Of the corpus, if anything was learned from it."""
 
     def save(self, folder: Path) -> None:
-        sources = np.frombuffer(msgspec.json.encode(self.sources), np.uint8)
+        sources = np.frombuffer(msgspec.json.encode(self.sources, order="sorted"), np.uint8)
         arrays: dict[str, Any] = {"sources": sources}
         if self.texts:
             arrays |= {f"text {name}": values for name, values in self.texts._asdict().items()}

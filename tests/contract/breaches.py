@@ -28,6 +28,9 @@ class UnstorableAttribute(Scorer):
     def fit(self, data):
         self.words = {"a", "set"}
 
+    def step(self, batch, state):
+        return batch.read
+
 
 def depends_on_the_process(texts):
     return [os.getpid()] * len(texts)

@@ -127,5 +127,5 @@ def test_parquet_that_cannot_be_read_says_why(frame, tmp_path, monkeypatch):
     with pytest.raises(EriskError, match="name the file itself"):
         read_corpus(tmp_path)
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(EriskError, match=r"erisk-client\[parquet\]"):
+    with pytest.raises(EriskError, match=r"\.\[parquet\]"):
         read_corpus(tmp_path / "a.parquet")

@@ -64,7 +64,7 @@ from erisk_client import Scorer
 class InFit(Scorer):
     def fit(self, data):
         float(data.texts[0])
-
+    step = len
 def on_real_posts(texts):
     return [float(text) if "Feeling" in text else 0 for text in texts]
 """
