@@ -1,6 +1,10 @@
 """Small streams, and line-ups around one scorer."""
 
+from importlib.metadata import version
+
 import numpy as np
+import pytest
+from packaging.version import Version
 
 from erisk_client.data.corpus import Corpus
 from erisk_client.data.text import text_of
@@ -60,3 +64,9 @@ def joined(corpus, read=None):
 
 def labels_of(corpus):
     return np.array([corpus.labels[subject] for subject in corpus.subjects], bool)
+
+
+opens_format_1 = pytest.mark.skipif(
+    Version(version("scikit-learn")) >= Version("1.10"),
+    reason="that folder holds a tree, which scikit-learn 1.10 cannot read",
+)

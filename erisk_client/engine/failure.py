@@ -45,7 +45,7 @@ def is_ours(error: BaseException) -> bool:
 def type_and_place(error: BaseException) -> str:
     """Such as "KeyError at judge.py, line 12": in the team's own file, if it has a part in it."""
     frames = traceback.extract_tb(error.__traceback__)
-    foreign = [frame for frame in frames if not _is_in_package(frame)]
+    foreign = [f for f in frames if not _is_in_package(f) and not _only_retries(f)]
     teams = [frame for frame in foreign if not is_installed(Path(frame.filename))]
     if teams:
         frame = teams[-1]
@@ -71,3 +71,8 @@ def is_installed(file: Path) -> bool:
     if file.is_relative_to(_PYTHON):
         return True
     return "site-packages" in file.parts or "dist-packages" in file.parts
+
+
+def _only_retries(frame: traceback.FrameSummary) -> bool:
+    """Every call to a model goes through tenacity, and the futures that it uses."""
+    return "tenacity" in Path(frame.filename).parts or "concurrent" in Path(frame.filename).parts

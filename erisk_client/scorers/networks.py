@@ -80,6 +80,15 @@ class Network(nn.Module):
         return torch.cat(stretches, dim=1)
 
 
+class _AdamW(torch.optim.AdamW):
+    """torch's own check before each step starts CUDA, if a GPU is so much as visible."""
+
+    def _accelerator_graph_capture_health_check(self) -> None:
+        pass
+
+    _cuda_graph_capture_health_check = _accelerator_graph_capture_health_check  # In older torch.
+
+
 def train_network(design: Design, writings: Floats, data: Examples) -> Network:
     """`writings` has a vector for each writing of `data`."""
     vectors = torch.from_numpy(np.require(writings, requirements="W"))
@@ -100,7 +109,7 @@ def train_network(design: Design, writings: Floats, data: Examples) -> Network:
             network = Network(vectors, design)
             deciding = [*network.controller.parameters(), *network.baseline.parameters()]
             reading = [*network.lstm.parameters(), *network.discriminator.parameters()]
-            optimiser = torch.optim.AdamW(reading, design.learning_rate, fused=_FUSED)
+            optimiser = _AdamW(reading, design.learning_rate, fused=_FUSED)
             optimiser.add_param_group({"params": deciding, "lr": 10 * design.learning_rate})
         chance = np.random.default_rng(0)
         for epoch in data.progress(range(design.epochs), "epochs"):

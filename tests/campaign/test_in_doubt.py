@@ -10,9 +10,12 @@ import erisk_client as erisk
 from erisk_client.errors import InputError
 from tests.campaign.harness import TOKEN, filed, query, rows
 from tests.store.campaigns import change
+from tests.streams import opens_format_1
 
 HERE = Path(__file__).parent
 MODELS = HERE.parent / "lineup" / "format-1" / "models"
+
+pytestmark = opens_format_1
 ANSWERS = rows((HERE / "released" / "answers.csv").read_text())
 ROUND, RUN = 3, 2
 

@@ -165,7 +165,7 @@ def test_a_post_that_outlives_its_killed_client_is_not_sent_again(run, corpus, e
     with serving(lab) as base:
         client = run(base)
         assert client.wait() == -signal.SIGKILL
-        assert run(base, "--settle", 900, "--retry-max-wait", 0.1).wait() == 0
+        assert run(base, "--settle", 30, "--retry-max-wait", 0.1).wait() == 0
         assert posts.count((0, 1)) == 1
         assert filed(base) == expected
 

@@ -14,6 +14,7 @@ from erisk_client.campaign.live import run_campaign
 from erisk_client.scorers.ss3 import Ss3
 from tests.campaign.harness import exported, filed, lab_for, query, rows
 from tests.store.campaigns import change
+from tests.streams import opens_format_1
 
 CAMPAIGN_1 = Path(__file__).with_name("released")
 CAMPAIGN_2 = Path(__file__).with_name("format-2")
@@ -65,10 +66,12 @@ def resume_2(db):
         yield to_the_end
 
 
+@opens_format_1
 def test_format_1_resumes_with_the_same_answers(resume_1):
     resume_1()
 
 
+@opens_format_1
 def test_state_that_an_upgrade_lays_out_otherwise_is_refused_until_rebuilt(
     resume_1, db, monkeypatch
 ):
@@ -83,6 +86,7 @@ def test_state_that_an_upgrade_lays_out_otherwise_is_refused_until_rebuilt(
     resume_1()
 
 
+@opens_format_1
 def test_a_zeroed_record_is_noticed_and_rebuilt(resume_1, db):
     change(db, "UPDATE state SET record = zeroblob(length(record)) WHERE subject = 3")
     with pytest.raises(EriskError, match=r"damaged.*erisk rebuild"):
@@ -91,6 +95,7 @@ def test_a_zeroed_record_is_noticed_and_rebuilt(resume_1, db):
     resume_1()
 
 
+@opens_format_1
 def test_a_new_threshold_does_not_compute_its_scorer(resume_1, db, tmp_path, capsys):
     lineup = Models.load(MODELS_1).lineup.document()
     lineup["runs"][3]["policy"]["threshold"] = 0.9

@@ -16,6 +16,7 @@ from erisk_client.lineup.parse import read_lineup
 from erisk_client.model import arrays
 from erisk_client.model.arrays import compiled
 from tests.contract.keepers import Silence
+from tests.streams import opens_format_1
 
 FORMAT_1 = Path(__file__).parents[1] / "lineup" / "format-1"
 
@@ -80,6 +81,7 @@ def test_a_round_costs_the_same_bytes_after_a_long_history_as_after_none(family_
     assert stored_bytes(late) == stored_bytes(first)
 
 
+@opens_format_1
 def test_a_released_lineups_records_are_laid_out_as_they_were():
     """As the first release wrote them, so that its campaigns resume."""
     engine = Engine(Models.load(FORMAT_1 / "models"))

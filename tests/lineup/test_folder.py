@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from erisk_client import EriskError, Models, train
-from tests.streams import TRAIN, corpus_of, streamed
+from tests.streams import TRAIN, corpus_of, opens_format_1, streamed
 
 FORMAT_1 = Path(__file__).with_name("format-1")
 
@@ -26,6 +26,7 @@ def test_a_folder_is_plain_data_and_can_be_moved(family_models, tmp_path):
     assert suffixes == {".json", ".safetensors", ".npz"}
 
 
+@opens_format_1
 def test_a_folder_of_format_1_still_gives_its_scores():
     """Made once from synthetic text. Never make it again: add one for each new format."""
     expected = json.loads((FORMAT_1 / "expected.json").read_text())
@@ -35,6 +36,7 @@ def test_a_folder_of_format_1_still_gives_its_scores():
         np.testing.assert_allclose(found, scores, atol=2e-3, err_msg=scorer)
 
 
+@opens_format_1
 def test_a_folder_of_format_1_keeps_its_fingerprint_and_its_cleaning(quick_models):
     old = Models.load(FORMAT_1 / "models")
     manifest = json.loads((FORMAT_1 / "models" / "manifest.json").read_text())

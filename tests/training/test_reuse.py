@@ -31,7 +31,7 @@ from erisk_client.errors import InputError
 from erisk_client.report.tuning import tuning_tables
 from erisk_client.store.snapshot import snapshot
 from erisk_client.training.reuse import Record
-from tests.streams import joined, labels_of, streamed
+from tests.streams import joined, labels_of, opens_format_1, streamed
 
 CORPUS = synthetic_corpus(24, 6)
 FORMAT_1 = Path(__file__).parents[1] / "lineup" / "format-1" / "models"
@@ -169,6 +169,7 @@ def test_a_damaged_record_is_refused(tables, tmp_path):
         train(None, tmp_path / "new", lineup=tables, reuse=old.folder)
 
 
+@opens_format_1
 def test_a_folder_of_format_1_takes_a_new_threshold_and_keeps_the_rest(tmp_path):
     old = Models.load(FORMAT_1)
     tables = old.lineup.document()
