@@ -30,7 +30,7 @@ from erisk_client.store.schema import NEW, checksums_of
 from erisk_client.store.snapshot import Snapshot
 from erisk_client.store.write import Writer, open_writing
 from erisk_client.terminal import note, progress
-from erisk_client.training.folds import NotingRetries
+from erisk_client.training.fitting import NotingRetries
 
 
 def rebuild(

@@ -13,7 +13,7 @@ from joblib import cpu_count
 
 from erisk_client.cache import cache_folder
 from erisk_client.data.corpus import Corpus, has_threads
-from erisk_client.engine.calls import Interrupted
+from erisk_client.engine.calls import Interrupted, Watcher
 from erisk_client.engine.failure import cause_of, details_of, is_ours, type_and_place
 from erisk_client.errors import ContractError, InputError, TrainingError, TryAgainError
 from erisk_client.lineup.folder import check_storable, is_torch
@@ -144,6 +144,13 @@ def blaming(lineup: Lineup, name: str, is_teams: bool) -> Iterator[None]:
         raise InputError(f"{lineup.source}, {name}: {cause}") from error
 
 
+class NotingRetries(Watcher):
+    """For work outside a campaign, which has no log."""
+
+    def retrying(self, part: str, reason: str, seconds: float) -> None:
+        note(f"{part}: {reason}; trying again in {seconds:.3g} s")
+
+
 def _retried(name: str, call: Callable[[], T]) -> T:
     """Our own calls have used up the patience already."""
 
@@ -151,7 +158,7 @@ def _retried(name: str, call: Callable[[], T]) -> T:
         return isinstance(error, TryAgainError) and not is_ours(error)
 
     def tell(error: BaseException, pause: float) -> None:
-        note(f"{name}: {type_and_place(error)}; trying again in {pause:.3g} s")
+        NotingRetries().retrying(name, type_and_place(error), pause)
 
     return retry(call, current_retries(), when=is_teams_passing_fault, before_pause=tell)
 

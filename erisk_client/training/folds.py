@@ -12,7 +12,7 @@ from joblib import Parallel, delayed
 from threadpoolctl import threadpool_limits
 
 from erisk_client.cache import reply_cache
-from erisk_client.engine.calls import Services, Watcher
+from erisk_client.engine.calls import Services
 from erisk_client.engine.engine import Engine
 from erisk_client.engine.state import Known, Saved
 from erisk_client.errors import InputError, PartError, TrainingError
@@ -30,8 +30,8 @@ from erisk_client.model.part import (
 )
 from erisk_client.model.policy import Trajectories
 from erisk_client.model.scorer import Combiner
-from erisk_client.terminal import note, progress, stage
-from erisk_client.training.fitting import fit_scorers, stoppable_threads
+from erisk_client.terminal import progress, stage
+from erisk_client.training.fitting import NotingRetries, fit_scorers, stoppable_threads
 
 MAX_ROUNDS = 2000
 MAX_SCORES = 10_000_000
@@ -306,10 +306,3 @@ class _Encoded(Feature):
 
     def step(self, batch: Batch, state: State) -> Floats:
         return self.encoded[self.starts[batch.ids] + batch.read - 1]
-
-
-class NotingRetries(Watcher):
-    """For work outside a campaign, which has no log."""
-
-    def retrying(self, part: str, reason: str, seconds: float) -> None:
-        note(f"{part}: {reason}; trying again in {seconds:.3g} s")

@@ -11,6 +11,7 @@ import numpy as np
 
 from erisk_client.data.corpus import Corpus
 from erisk_client.errors import InputError
+from erisk_client.features.cleaning import CLEANINGS
 from erisk_client.lineup.changes import (
     digest,
     file_digest,
@@ -165,7 +166,7 @@ class Earlier:
 
         same_learning, same_scores = same(for_scores=False), same(for_scores=True)
         # What scores differently here, as under another version of a library, is made again.
-        spoilt = set(old.needs(*failed_proofs(old.to_step()))) - set(old.cleanings())
+        spoilt = set(old.needs(*failed_proofs(old.to_step()))) - set(CLEANINGS.values())
         reused = Reused()
         for name, part in lineup.parts.items():
             is_same = name in (same_scores if is_stacked(part) else same_learning)
