@@ -6,87 +6,24 @@ import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
-import typer
+from typer import Argument, Option, Typer
 
 from erisk_client.cli.corpus import Force, Json
-from erisk_client.cli.options import AllowCode, Db, EnvFile
+from erisk_client.cli.options import AllowCode, EnvFile
 from erisk_client.errors import EriskError, InputError
+from erisk_client.evaluation import PENALTY
 from erisk_client.terminal import note
 
-_FORMS_WITHOUT_NOTES = ("json", "csv")
+app = Typer()
 
 Form = Annotated[
     Literal["table", "json", "csv", "markdown", "latex"],
-    typer.Option("--format", help="How to print the result.", case_sensitive=False),
+    Option("--format", help="How to print the result.", case_sensitive=False),
 ]
 # A list, so that a second --db is refused instead of silently replacing the first.
 OneDb = Annotated[
-    list[Path] | None, typer.Option(metavar="FILE", help="The campaign's database. [env: ERISK_DB]")
+    list[Path] | None, Option(metavar="FILE", help="The campaign's database. [env: ERISK_DB]")
 ]
-Rounds = Annotated[
-    str | None,
-    typer.Option(metavar="A-B", help="Only these rounds, ends included: 7, 0-99 or 100-."),
-]
-Penalty = Annotated[
-    float | None,
-    typer.Option(metavar="P", help="The latency penalty's p.  [default: the lab's, 0.0078]"),
-]
-SkipUnlabelled = Annotated[
-    bool, typer.Option("--skip-unlabelled", help="Leave out subjects who have no label.")
-]
-LABELS_OPTION = typer.Option(
-    metavar="FILE", help="A subject and 0 or 1 on each line, or a labelled corpus or folder."
-)
-
-
-def db_of(given: Path | None, env_file: Path | None) -> Path:
-    if given and not env_file:
-        return given  # Without loading the settings' libraries, which takes a tenth of a second.
-    from erisk_client.campaign.settings import read_environment
-
-    return Path(read_environment({"db": given}, env_file).require("db"))
-
-
-def one_db(given: list[Path] | None, env_file: Path | None) -> Path:
-    advice = "; erisk compare measures several campaigns"
-    return db_of(only_one(given, "--db", advice) if given else None, env_file)
-
-
-def only_one(given: list[Path], option: str, advice: str = "") -> Path:
-    if len(given) > 1:
-        raise InputError(
-            f"{option} is given {len(given)} times, but this command takes one{advice}"
-        )
-    return given[0]
-
-
-def warn(remarks: list[str]) -> None:
-    for remark in remarks:
-        note(f"warning: {remark}")
-
-
-def penalty_of(given: float | None) -> float:
-    from erisk_client.evaluation.decisions import PENALTY
-
-    return PENALTY if given is None else given
-
-
-def range_of(text: str | None) -> range | None:
-    if text is None:
-        return None
-    if re.fullmatch(r"\d{1,9}", text.strip()):
-        return range(int(text), int(text) + 1)
-    if match := re.fullmatch(r"(\d{0,9})[-:](\d{0,9})", text.strip()):
-        first, last = int(match[1] or 0), int(match[2] or 10**9)
-        if first <= last:
-            return range(first, last + 1)
-    raise InputError(
-        f"--rounds {text}: expected a round or a rising range, such as 7, 0-99 or 100-"
-    )
-
-
-app = typer.Typer()
-
 TimingTable = Literal[
     "stage",
     "run",
@@ -99,23 +36,63 @@ TimingTable = Literal[
     "hardware",
     "history",
 ]
+Rounds = Annotated[
+    str | None, Option(metavar="A-B", help="Only these rounds, ends included: 7, 0-99 or 100-.")
+]
+Penalty = Annotated[float, Option(metavar="P", help="The latency penalty's p.")]
+SkipUnlabelled = Annotated[
+    bool, Option("--skip-unlabelled", help="Leave out subjects who have no label.")
+]
+LABELS_OPTION = Option(
+    metavar="FILE", help="A subject and 0 or 1 on each line, or a labelled corpus or folder."
+)
+
+
+def one_db(given: list[Path] | None, env_file: Path | None) -> Path:
+    db = only_one(given, "--db", "; erisk compare measures several campaigns") if given else None
+    if db and not env_file:
+        return db  # Without loading the settings' libraries, which takes a tenth of a second.
+    from erisk_client.campaign.settings import read_environment
+
+    return Path(read_environment({"db": db}, env_file).require("db"))
+
+
+def only_one(given: list[Path], option: str, advice: str = "") -> Path:
+    if len(given) > 1:
+        raise InputError(f"{option} is given {len(given)} times, but this takes one{advice}")
+    return given[0]
+
+
+def warn(remarks: list[str]) -> None:
+    for remark in remarks:
+        note(f"warning: {remark}")
+
+
+def range_of(text: str | None) -> range | None:
+    if text is None:
+        return None
+    if re.fullmatch(r"\d{1,9}", text.strip()):
+        return range(int(text), int(text) + 1)
+    if match := re.fullmatch(r"(\d{0,9})[-:](\d{0,9})", text.strip()):
+        first, last = int(match[1] or 0), int(match[2] or 10**9)
+        if first <= last:
+            return range(first, last + 1)
+    raise InputError(f"--rounds {text}: give a round or a rising range, such as 7, 0-99 or 100-")
 
 
 @app.command()
 def status(
-    db: Db = None,
+    db: OneDb = None,
     as_json: Json = False,
-    watch: Annotated[bool, typer.Option("--watch", help="Follow it until it finishes.")] = False,
+    watch: Annotated[bool, Option("--watch", help="Follow it until it finishes.")] = False,
     interval: Annotated[
-        float, typer.Option(min=0.05, max=3600, metavar="SECONDS", help="How often --watch looks.")
+        float, Option(min=0.05, max=3600, metavar="SECONDS", help="How often --watch looks.")
     ] = 2,
     check: Annotated[
-        bool,
-        typer.Option("--check", help="For health probes: exit with 1 if it has stopped or hangs."),
+        bool, Option("--check", help="For health probes: exit with 1 if it has stopped or hangs.")
     ] = False,
     max_quiet: Annotated[
-        float,
-        typer.Option(min=0, metavar="SECONDS", help="How long a silence --check takes for a hang."),
+        float, Option(min=0, metavar="SECONDS", help="How long a silence --check takes for a hang.")
     ] = 1800,
     env_file: EnvFile = None,
 ) -> None:
@@ -125,10 +102,10 @@ def status(
     if watch:
         if check:
             raise InputError("--watch and --check cannot be used together")
-        view.watch(db_of(db, env_file), interval, as_json)
+        view.watch(one_db(db, env_file), interval, as_json)
         return
     try:
-        now = view.read_status(db := db_of(db, env_file))
+        now = view.read_status(path := one_db(db, env_file))
     except EriskError as error:
         # Docker reserves every exit code of a probe but 0 and 1.
         raise (EriskError(str(error)) if check else error) from None
@@ -138,7 +115,7 @@ def status(
     elif not trouble:
         print(view.status_line(now) if check else view.status_text(now))
     if trouble:
-        raise EriskError(f"{db}: {trouble}")
+        raise EriskError(f"{path}: {trouble}")
 
 
 @app.command()
@@ -146,7 +123,7 @@ def timings(
     db: OneDb = None,
     by: Annotated[
         TimingTable | None,
-        typer.Option(help="Print this table alone. CSV holds one table: by default, stage."),
+        Option(help="Print this table alone. CSV holds one table: by default, stage."),
     ] = None,
     rounds: Rounds = None,
     form: Form = "table",
@@ -168,9 +145,9 @@ def evaluate(
     labels: Annotated[list[Path], LABELS_OPTION],
     db: OneDb = None,
     intervals: Annotated[
-        bool, typer.Option("--intervals", help="Show 95% intervals. JSON always has them.")
+        bool, Option("--intervals", help="Show 95% intervals. JSON always has them.")
     ] = False,
-    penalty: Penalty = None,
+    penalty: Penalty = PENALTY,
     skip_unlabelled: SkipUnlabelled = False,
     form: Form = "table",
     as_json: Json = False,
@@ -179,16 +156,14 @@ def evaluate(
     """Measure each run's decisions and rankings as the lab does."""
     from erisk_client.evaluation.bootstrap import RESAMPLES
     from erisk_client.evaluation.campaign import read_measures
-    from erisk_client.report.measures import caveats, measures_text
+    from erisk_client.report.measures import measures_text, warnings_of
 
     form = "json" if as_json else form
     # The other forms need the intervals in any case: JSON holds them, and they decide what is bold.
     resamples = 0 if form in ("table", "csv") and not intervals else RESAMPLES
     path, file = one_db(db, env_file), only_one(labels, "--labels")
-    measured = read_measures(path, file, penalty_of(penalty), skip_unlabelled, resamples)
-    warn(measured.truth.remarks)
-    if form in _FORMS_WITHOUT_NOTES:
-        warn(caveats({"": measured}))
+    measured = read_measures({"": path}, file, penalty, skip_unlabelled, resamples)
+    warn(warnings_of(measured, form))
     print(measures_text(measured, form, intervals))
 
 
@@ -196,14 +171,12 @@ def evaluate(
 def compare(
     db: Annotated[
         list[Path],
-        typer.Option(
-            metavar="FILE", help="A campaign; repeat it for more. Their runs are A0, A1, B0..."
-        ),
+        Option(metavar="FILE", help="A campaign; repeat it for more. Their runs are A0, A1, B0..."),
     ],
     labels: Annotated[list[Path], LABELS_OPTION],
     measure: Annotated[
         list[str] | None,
-        typer.Option(
+        Option(
             metavar="NAME",
             help="Compare on this, such as recall or ndcg10_at_100; repeat it for more."
             "  [default: f1, erde5, erde50, f_latency and ndcg100; all in CSV and JSON]",
@@ -211,52 +184,51 @@ def compare(
     ] = None,
     against: Annotated[
         str | None,
-        typer.Option(
+        Option(
             metavar="RUN",
             help="Compare the others with this run, such as A0."
             "  [default: the best on each measure; every pair in CSV and JSON]",
         ),
     ] = None,
-    penalty: Penalty = None,
+    penalty: Penalty = PENALTY,
     skip_unlabelled: SkipUnlabelled = False,
     form: Form = "table",
     as_json: Json = False,
 ) -> None:
     """Show which differences between runs are beyond noise."""
-    from erisk_client.evaluation.campaign import read_comparison
-    from erisk_client.report.measures import caveats, comparison_text
+    from erisk_client.evaluation.campaign import lettered, read_measures
+    from erisk_client.report.measures import comparison_text, warnings_of
 
-    form, measures = "json" if as_json else form, measure or []
-    found = read_comparison(db, only_one(labels, "--labels"), penalty_of(penalty), skip_unlabelled)
-    found.check_choices(measures, against)
-    warn(found.remarks)
-    if form in _FORMS_WITHOUT_NOTES:
-        warn(caveats(found.campaigns))
-    print(comparison_text(found, form, measures, against))
+    form = "json" if as_json else form
+    measured = read_measures(lettered(db), only_one(labels, "--labels"), penalty, skip_unlabelled)
+    text = comparison_text(measured, form, measure or [], against)
+    warn(warnings_of(measured, form))
+    print(text)
 
 
-@app.command()
-def export(
+@app.command("export")
+def export_answers(
     db: OneDb = None,
-    run: Annotated[int | None, typer.Option(metavar="N", help="Only this run.")] = None,
+    run: Annotated[int | None, Option(metavar="N", help="Only this run.")] = None,
     rounds: Rounds = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write here instead of printing.")
+        Path | None, Option(metavar="FILE", help="Write here instead of printing.")
     ] = None,
     force: Force = False,
     env_file: EnvFile = None,
 ) -> None:
     """Print every answer as CSV, with a row for each subject."""
     from erisk_client.files import save
-    from erisk_client.report.export import doubts
-    from erisk_client.report.export import export as rows
+    from erisk_client.report.export import doubts, export
     from erisk_client.report.output import check_free
     from erisk_client.store.snapshot import snapshot
 
     path = one_db(db, env_file)
     with snapshot(path) as campaign:
         warn(doubts(campaign))
-        chunks = rows(campaign, run, range_of(rounds), to_terminal=not out and sys.stdout.isatty())
+        chunks = export(
+            campaign, run, range_of(rounds), to_terminal=not out and sys.stdout.isatty()
+        )
         if out:
             check_free(out, path, force)
             save(out, chunks)
@@ -268,24 +240,23 @@ def export(
 @app.command()
 def report(
     out: Annotated[
-        Path, typer.Option(metavar="FILE.html", help="The page. An earlier report is replaced.")
+        Path, Option(metavar="FILE.html", help="The page. An earlier report is replaced.")
     ],
     db: OneDb = None,
     labels: Annotated[list[Path] | None, LABELS_OPTION] = None,
     figures: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Also save each figure in this folder.")
+        Path | None, Option(metavar="DIR", help="Also save each figure in this folder.")
     ] = None,
     figure_format: Annotated[
-        Literal["pdf", "png", "svg"],
-        typer.Option(help="Of the saved figures.", case_sensitive=False),
+        Literal["pdf", "png", "svg"], Option(help="Of the saved figures.", case_sensitive=False)
     ] = "pdf",
     narrow: Annotated[
-        bool, typer.Option("--narrow", help="Size the saved figures for one column of two.")
+        bool, Option("--narrow", help="Size the saved figures for one column of two.")
     ] = False,
     with_posts: Annotated[
-        bool, typer.Option("--with-posts", help="Quote a writing of each subject listed.")
+        bool, Option("--with-posts", help="Quote a writing of each subject listed.")
     ] = False,
-    penalty: Penalty = None,
+    penalty: Penalty = PENALTY,
     skip_unlabelled: SkipUnlabelled = False,
     force: Force = False,
     env_file: EnvFile = None,
@@ -296,37 +267,33 @@ def report(
 
     path, file = one_db(db, env_file), only_one(labels, "--labels") if labels else None
     check_free(out, path, force, "report")
-    page = Report(path, file, penalty_of(penalty), skip_unlabelled, with_posts)
-    warn(page.remarks)
+    page = Report(path, file, penalty, skip_unlabelled, with_posts)
+    warn(page.truth.remarks if page.truth else [])
     page.save(out, figures, figure_format, narrow, force)
     note(f"Wrote {out}" + (f", and its figures in {figures}" if figures else ""))
 
 
 @app.command()
 def explain(
-    subject: Annotated[str, typer.Argument(help="The subject's name.")],
+    subject: Annotated[str, Argument(help="The subject's name.")],
     db: OneDb = None,
     run: Annotated[
-        int | None, typer.Option(metavar="N", help="The run.  [default: the first to alert]")
+        int | None, Option(metavar="N", help="The run.  [default: the first to alert]")
     ] = None,
     at: Annotated[
         int | None,
-        typer.Option(
-            "--round", metavar="N", help="The round.  [default: the alert's, or the latest]"
-        ),
+        Option("--round", metavar="N", help="The round.  [default: the alert's, or the latest]"),
     ] = None,
     top: Annotated[
-        int,
-        typer.Option(min=1, metavar="N", help="How many writings, words and sentences to list."),
+        int, Option(min=1, metavar="N", help="How many writings, words and sentences to list.")
     ] = 8,
     out: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE.html", help="Write a page with the words shaded instead."),
+        Path | None, Option(metavar="FILE.html", help="Write a page with the words shaded instead.")
     ] = None,
     as_json: Json = False,
     models: Annotated[
         Path | None,
-        typer.Option(
+        Option(
             metavar="DIR", help="The model folder.  [env: ERISK_MODELS; default: where it last was]"
         ),
     ] = None,

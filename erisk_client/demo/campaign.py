@@ -14,8 +14,8 @@ from erisk_client.lab.practice.server import PracticeLab
 from erisk_client.lab.settings import Settings
 from erisk_client.lineup.parse import read_lineup
 from erisk_client.report.measures import decision_table
-from erisk_client.report.tables import as_text
-from erisk_client.report.timing_tables import by_stage, headline
+from erisk_client.report.tables import as_text, lines
+from erisk_client.report.timing_tables import headline, tables_of
 from erisk_client.report.timings import account
 from erisk_client.store.snapshot import snapshot
 from erisk_client.terminal import note
@@ -52,8 +52,8 @@ def run_demo(folder: Path) -> None:
 def demo_summary(folder: Path) -> str:
     """The measures and the timings of the demo's campaign."""
     db = folder / "campaign.db"
-    measured = read_measures(db, folder / "test-labels.txt", resamples=0)
+    measured = read_measures({"": db}, folder / "test-labels.txt", resamples=0)
     with snapshot(db) as campaign:
         time = account(campaign)
-    blocks = [as_text(decision_table(measured)), "\n".join(headline(time)), as_text(by_stage(time))]
-    return "\n\n".join(blocks)
+    decisions, stages = as_text(decision_table(measured)), as_text(tables_of(time)["stage"])
+    return "\n\n".join([decisions, lines(headline(time)), stages])

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from erisk_client.corpus.read import Labels, Paths, as_paths
-from erisk_client.evaluation.campaign import read_comparison, read_measures
-from erisk_client.evaluation.decisions import PENALTY
+from erisk_client.evaluation import PENALTY
+from erisk_client.evaluation.campaign import lettered, read_measures
 
 
 def evaluate(
@@ -24,7 +24,7 @@ def evaluate(
         for run in evaluate("try.db", "test-labels.txt"):
             print(run["name"], run["f_latency"])
     """
-    measured = read_measures(Path(db), labels, penalty, skip_unlabelled)
+    measured = read_measures({"": Path(db)}, labels, penalty, skip_unlabelled)
     _warn(measured.truth.remarks)
     return measured.records()
 
@@ -42,9 +42,9 @@ def compare(
         found = compare(["sent.db", "ablation.db"], "test-labels.txt")
         print([row for row in found["differences"] if row["beyond_noise"]])
     """
-    found = read_comparison(as_paths(dbs), labels, penalty, skip_unlabelled)
-    _warn(found.remarks)
-    return found.record()
+    measured = read_measures(lettered(as_paths(dbs)), labels, penalty, skip_unlabelled)
+    _warn(measured.truth.remarks)
+    return measured.comparison()
 
 
 def _warn(remarks: list[str]) -> None:

@@ -5,11 +5,13 @@ The subjects are drawn again, with replacement, and measured again (Efron's perc
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from erisk_client.evaluation.decisions import MEASURES, PENALTY, decision_measures
+from erisk_client.evaluation import PENALTY
+from erisk_client.evaluation.decisions import MEASURES, decision_measures
 from erisk_client.evaluation.ranking import DEPTH, measure_top, ranked, ranking_measures
 
 RESAMPLES = 2000
@@ -24,7 +26,7 @@ class Estimate:
     value: float
     resampled: NDArray[np.float64]
 
-    @property
+    @cached_property
     def interval(self) -> tuple[float, float] | None:
         """The middle 95% of the resamples in which the measure is defined."""
         defined = self.resampled[~np.isnan(self.resampled)]
@@ -70,17 +72,15 @@ class Bootstrap:
         subjects = len(self._positive)
         random = np.random.default_rng(0)
         self._drawn = random.integers(subjects, size=(resamples, subjects))
-        self._drawn_positive = self._positive[self._drawn]
-        self._drawn_positives = self._drawn_positive.sum(-1)
-        self._blocks = np.array_split(np.arange(resamples), resamples // _AT_ONCE + 1)
+        self._drawn_positives = self._positive[self._drawn].sum(-1)
+        self._blocks = np.array_split(self._drawn, resamples // _AT_ONCE + 1)
 
     def decisions(self, delays: ArrayLike, p: float = PENALTY) -> dict[str, Estimate]:
         """One run's decision measures, from a delay for each subject."""
         delays = np.asarray(delays)
-        blocks = []
-        for rows in self._blocks:
-            drawn_delays = delays[self._drawn[rows]]
-            blocks.append(decision_measures(drawn_delays, self._drawn_positive[rows], p))
+        if not len(delays):
+            return dict.fromkeys(MEASURES, Estimate(np.nan, np.empty(0)))
+        blocks = [decision_measures(delays[ids], self._positive[ids], p) for ids in self._blocks]
         real = decision_measures(delays, self._positive, p)
         return {
             name: Estimate(float(real[name]), np.concatenate([block[name] for block in blocks]))

@@ -6,8 +6,7 @@ ERDE is from Losada and Crestani (2016); speed and F-latency are from Sadeque et
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-PENALTY = 0.0078
-"""The lab's p: how fast speed falls as a true positive's alert gets later."""
+from erisk_client.evaluation import PENALTY
 
 MEASURES = ("precision", "recall", "f1", "erde5", "erde50", "latency", "speed", "f_latency")
 LOWER_IS_BETTER = ("erde5", "erde50", "latency")

@@ -1,11 +1,9 @@
 """How well a run's scores put the positives first, and how far runs agree with one another."""
 
 from collections.abc import Sequence
-from itertools import product
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.stats import spearmanr
 
 RANKED_AFTER = (1, 100, 250, 500, 1000)
 """The numbers of writings after which the lab has ranked the subjects, in one year or another."""
@@ -72,8 +70,9 @@ def alert_overlap(alerted: NDArray[np.bool_]) -> NDArray[np.float64]:
 
 def rank_correlation(scores: NDArray[np.float64]) -> NDArray[np.float64]:
     """Spearman's coefficient for each pair of rows; NaN where a row is all ties."""
-    correlation = np.full((len(scores), len(scores)), np.nan)
-    varying = [run for run, row in enumerate(scores) if row.min() < row.max()]
-    for one, other in product(varying, varying):
-        correlation[one, other] = spearmanr(scores[one], scores[other]).statistic
-    return correlation
+    # Not at the top: these take longer to import than `erisk evaluate` takes to run.
+    from scipy.spatial.distance import cdist
+    from scipy.stats import rankdata
+
+    ranks = rankdata(scores, axis=1)
+    return np.asarray(1 - cdist(ranks, ranks, "correlation"))

@@ -1,6 +1,6 @@
 """Labels, paired with a campaign's subjects."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,15 +29,24 @@ class Truth:
         picked[seen] = values[self.ids[seen]]
         return picked
 
-    def only(self, names: Collection[str]) -> "Truth":
-        kept = np.array([name in names for name in self.names], dtype=bool)
-        kept_names = [name for name in self.names if name in names]
-        return Truth(self.ids[kept], self.positive[kept], kept_names, self.remarks)
 
-
-def labels_and_source(labels: Labels) -> tuple[Mapping[str, int], str]:
-    """The labels, and what messages call them."""
-    return as_labels(labels), "labels" if isinstance(labels, Mapping) else str(labels)
+def shared_truths(
+    campaigns: Sequence[Snapshot], labels: Labels, skip_unlabelled: bool
+) -> list[Truth]:
+    """For each campaign, the labelled subjects that all of them have, and all their remarks."""
+    known, source = as_labels(labels), "labels" if isinstance(labels, Mapping) else str(labels)
+    truths = [match_labels(each, known, source, skip_unlabelled) for each in campaigns]
+    remarks = [remark for truth in truths for remark in truth.remarks]
+    shared = set.intersection(*(set(truth.names) for truth in truths))
+    if any(len(truth.names) > len(shared) for truth in truths):
+        if len({known[name] for name in shared}) < 2:
+            raise InputError("the campaigns must share a positive and a negative subject")
+        remarks.append(f"the campaigns' subjects differ, so only the {len(shared):,} in all count")
+    narrowed = []
+    for truth in truths:
+        kept = np.array([name in shared for name in truth.names], dtype=bool)
+        narrowed.append(Truth(truth.ids[kept], truth.positive[kept], sorted(shared), remarks))
+    return narrowed
 
 
 def match_labels(

@@ -2,33 +2,22 @@
 
 import difflib
 import math
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from erisk_client.data.text import Passage, passages_of, text_of
 from erisk_client.data.writing import Writing
 from erisk_client.errors import EriskError, InputError
 from erisk_client.evaluation.unusable import stored_memories
 from erisk_client.formats.threads import merged
-from erisk_client.model.scorer import LOWEST_SCORE
+from erisk_client.lineup.models import Models
+from erisk_client.model.scorer import LOWEST_SCORE, Explanation
 from erisk_client.report.status import covers, periods
 from erisk_client.report.tables import Record
-from erisk_client.store.snapshot import RunPeriod, Snapshot, StoredRun
+from erisk_client.store.snapshot import RunPeriod, Snapshot
 from erisk_client.terminal import progress
-
-if TYPE_CHECKING:
-    from erisk_client.lineup.models import Models
-    from erisk_client.model.scorer import Explanation
-
-ANY_SCORE = -1e15
-"""A threshold below this is no real one: tuning chose to alert on everyone."""
-
-
-def shown_score(score: float) -> str:
-    return "not scored" if score == LOWEST_SCORE else f"{score:.4f}"
 
 
 class Moment(NamedTuple):
@@ -41,10 +30,6 @@ class Moment(NamedTuple):
     def is_scored(self) -> bool:
         """False while `only_if` has always skipped the subject, if its score shows that."""
         return self.score != LOWEST_SCORE
-
-    @property
-    def any_score(self) -> bool:
-        return self.threshold is not None and self.threshold < ANY_SCORE
 
 
 @dataclass
@@ -63,10 +48,7 @@ class Move:
         return text_of(self.writing)
 
     def conversation(self, most_others: int | None = None) -> tuple[list[Passage], int]:
-        """The subject's posts among the nearest by others, and how many more there are.
-
-        It is empty if nobody else spoke.
-        """
+        """The subject's posts among the nearest by others, if any, and how many more there are."""
         passages = passages_of(self.writing, "thread")
         others = [passage for passage in passages if not passage.own]
         if not others:
@@ -76,28 +58,12 @@ class Move:
         return shown, len(others) - len(nearest)
 
 
-class Word(NamedTuple):
-    word: str
-    times: int
-    contribution: float
-
-
-class SymptomMatch(NamedTuple):
-    """A sentence, and the symptom whose description it is nearest to."""
-
-    round: int
-    sentence: str
-    symptom: str
-    similarity: float
-
-
 @dataclass
 class Why:
     subject: str
     period: RunPeriod
     """What the run was in the round explained."""
     periods: list[Record]
-    """All that it has been."""
     alert_round: int | None
     history: list[Moment]
     """Every round since the subject's first."""
@@ -105,19 +71,15 @@ class Why:
     """The round explained."""
     moves: list[Move]
     """The subject's writings up to that round."""
-    explanation: "Explanation | None" = None
-    no_words: str = ""
-    """Why there is no explanation by words."""
-    matches: list[SymptomMatch] = field(default_factory=list)
-    """The nearest first. Empty unless the run screens by symptoms."""
-    notes: dict[str, str] = field(default_factory=dict)
+    notes: dict[str, str]
     """By part, an LLM's notes on the subject. Only the latest are stored."""
-    unusable: dict[str, str] = field(default_factory=dict)
+    unusable: dict[str, str]
     """By part, why an LLM's latest reply on the subject could not be used."""
-
-    @property
-    def run(self) -> StoredRun:
-        return self.period.run
+    explanation: Explanation | None = None
+    no_words: str | None = None
+    """Why there is no explanation by words."""
+    matches: list[Record] = field(default_factory=list)
+    """Each sentence with its nearest symptom, the nearest first, if the run screens."""
 
     def largest_moves(self, number: int) -> list[Move]:
         """A first writing with no known change leads, since it set the score."""
@@ -127,16 +89,14 @@ class Why:
 
         return sorted(self.moves, key=size, reverse=True)[:number]
 
-    def words(self) -> list[Word]:
+    def words(self) -> list[Record]:
         """Each distinct word, from the one that raised the score most."""
-        times: Counter[str] = Counter()
-        sums: defaultdict[str, float] = defaultdict(float)
+        found = defaultdict(list)
         for move in self.moves:
             for word, contribution in move.words:
-                times[word] += 1
-                sums[word] += contribution
-        words = (Word(word, times[word], total) for word, total in sums.items())
-        return sorted(words, key=lambda word: -word.contribution)
+                found[word].append(contribution)
+        words = sorted(found, key=lambda word: -sum(found[word]))
+        return [{"word": w, "times": len(found[w]), "contribution": sum(found[w])} for w in words]
 
 
 def read_why(campaign: Snapshot, subject: str, run: int | None, at: int | None = None) -> Why:
@@ -163,50 +123,51 @@ def read_why(campaign: Snapshot, subject: str, run: int | None, at: int | None =
     if at is None:
         at = max(history) if alert_round is None else alert_round
     if at not in history:
-        raise InputError(
-            f"{campaign.path} has scores for {subject} in rounds {min(history)} to {max(history)}, "
-            f"not in round {at}"
-        )
+        known = f"rounds {min(history)} to {max(history)}"
+        raise InputError(f"{campaign.path} has scores for {subject} in {known}, not in round {at}")
 
-    moves: list[Move] = []
+    moves = []
     for number in progress(sorted(n for n in wrote if n <= at), "Reading writings"):
-        score = history[number].score
-        before = history.get(number - 1)
-        change = score - before.score if before and before.is_scored else None
-        if not history[number].is_scored:
-            change = 0.0
-        moves.append(Move(number, merged(campaign.writings(number, [subject])), score, change))
+        now, before = history[number], history.get(number - 1)
+        change = now.score - before.score if before and before.is_scored else None
+        writing = merged(campaign.writings(number, [subject]))
+        moves.append(Move(number, writing, now.score, change if now.is_scored else 0.0))
     period = next(each for each in campaign.history(run) if covers(each, at))
-    moments = list(history.values())
-    why = Why(subject, period, periods(campaign, run), alert_round, moments, history[at], moves)
-    if period.last_round is None:  # What is stored is from today's models.
-        _add_memories(why, campaign, who)
-    return why
+    return Why(
+        subject,
+        period,
+        [row for row in periods(campaign) if row["run"] == run],
+        alert_round,
+        list(history.values()),
+        history[at],
+        moves,
+        notes=_remembered(campaign, period, who, "notes"),
+        unusable=_remembered(campaign, period, who, "unusable"),
+    )
 
 
-def _add_memories(why: Why, campaign: Snapshot, who: int) -> None:
-    for part in why.run.parts:
+def _remembered(campaign: Snapshot, period: RunPeriod, who: int, key: str) -> dict[str, str]:
+    if period.last_round is not None:
+        return {}  # What is stored is from today's models.
+    found = {}
+    for part in period.run.parts:
         for memory in stored_memories(campaign, part, range(who, who + 1)).values():
-            for key, found in [("notes", why.notes), ("unusable", why.unusable)]:
-                # A team's own scorer may keep anything under these keys.
-                if memory.get(key) and isinstance(memory[key], str):
-                    found[part] = memory[key]
+            # A team's own scorer may keep anything under this key.
+            if memory.get(key) and isinstance(memory[key], str):
+                found[part] = memory[key]
+    return found
 
 
 def ask_models(why: Why, folder: Path, allow_code: bool, named: bool) -> None:
     """Adds what the campaign's models can tell. Unless the user `named` them, they may be gone."""
-    # Not at the top: `erisk report` imports this file too, and needs no models.
-    from erisk_client.lineup.models import Models
-
     folders = [folder]
     if not named and why.period.last_round is not None:
         # The models that a rebuild replaced may still be where they were.
         folders.insert(0, why.period.models)
-    fingerprints = {period["fingerprint"] for period in why.periods}
     for each in folders:
         try:
             models = Models.load(each, allow_code=allow_code)
-            if models.fingerprint not in fingerprints:
+            if models.fingerprint not in {period["fingerprint"] for period in why.periods}:
                 raise InputError(f"{each}: not this campaign's models; name those with --models")
         except (EriskError, OSError) as error:
             if named:
@@ -215,13 +176,12 @@ def ask_models(why: Why, folder: Path, allow_code: bool, named: bool) -> None:
         else:
             _add_words(why, models)
             if models.fingerprint == why.period.fingerprint:
-                why.matches = _matches(why, models)
+                _add_matches(why, models)
             return
 
 
-def _add_words(why: Why, models: "Models") -> None:
-    why.no_words = ""
-    explanation = models.explain(why.run.number, [move.writing for move in why.moves])
+def _add_words(why: Why, models: Models) -> None:
+    explanation = models.explain(why.period.run.number, [move.writing for move in why.moves])
     if explanation is None:
         why.no_words = "only the kinds ss3 and classifier, if linear on tf-idf, can give them."
     elif not math.isclose(explanation.score, why.moment.score, rel_tol=1e-4, abs_tol=1e-5):
@@ -230,29 +190,25 @@ def _add_words(why: Why, models: "Models") -> None:
             "If a rebuild replaced that round's models, name them with --models."
         )
     else:
-        _attach(why.moves, explanation)
-        why.explanation = explanation
+        why.explanation, why.no_words = explanation, None
+        for move, words in zip(why.moves, explanation.words, strict=True):
+            move.words = words
+        base = explanation.base
+        start = 0.5 + 0.5 * math.tanh(base / 2) if explanation.link == "logistic" else base
+        why.moves[0].change = why.moves[0].score - start
 
 
-def _matches(why: Why, models: "Models") -> list[SymptomMatch]:
+def _add_matches(why: Why, models: Models) -> None:
     from erisk_client.features.sentences import Sentences
 
-    found = []
-    for name in why.run.parts:
+    for name in why.period.run.parts:
         feature = models.parts[name]
         if isinstance(feature, Sentences):
             text = models.text_of(name)
             if text in ("thread", "context"):  # Others' sentences would pass for the subject's.
                 text = "own"
             texts = [text_of(move.writing, text) for move in why.moves]
-            for writing, sentence, symptom, similarity in feature.matches(texts):
-                found.append(SymptomMatch(why.moves[writing].round, sentence, symptom, similarity))
-    return sorted(found, key=lambda match: -match.similarity)
-
-
-def _attach(moves: Sequence[Move], explanation: "Explanation") -> None:
-    for move, words in zip(moves, explanation.words, strict=True):
-        move.words = words
-    base = explanation.base
-    start = 0.5 + 0.5 * math.tanh(base / 2) if explanation.link == "logistic" else base
-    moves[0].change = moves[0].score - start
+            for at, sentence, symptom, similarity in feature.matches(texts):
+                match = {"round": why.moves[at].round, "sentence": sentence, "symptom": symptom}
+                why.matches.append(match | {"similarity": similarity})
+    why.matches.sort(key=lambda match: -match["similarity"])

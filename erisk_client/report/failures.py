@@ -3,7 +3,7 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,23 +14,19 @@ from erisk_client.evaluation.decisions import decision_measures
 from erisk_client.evaluation.truth import Truth
 from erisk_client.formats.threads import merged
 from erisk_client.model.scorer import LOWEST_SCORE
-from erisk_client.report.explain import shown_score
-from erisk_client.report.tables import Column, Record, Table, count, excerpt, plural
+from erisk_client.report.tables import Record, Table, count, excerpt, plural
 from erisk_client.store.snapshot import Snapshot
 
 LISTED = 100
 """Subjects in one list; `erisk export` has them all."""
 LATEST_HITS = 10
-_QUOTED = 400
-"""Characters of a post."""
+_QUOTED_CHARACTERS = 400
 _STEPS = 60
 
 
-@dataclass(frozen=True)
-class SentScores:
+class SentScores(NamedTuple):
     """One run's scores, with a row for each round and a column for each labelled subject."""
 
-    rounds: NDArray[np.int64]
     scores: NDArray[np.float64]
     """NaN before a subject's first writing."""
     could_alert: NDArray[np.bool_]
@@ -39,54 +35,54 @@ class SentScores:
     """The subjects' median, in the latest round in which the policy named any."""
 
 
-def read_scores(campaign: Snapshot, run: int, truth: Truth) -> SentScores:
-    rounds = np.array([each.number for each in campaign.rounds])
-    scores = np.full((len(rounds), len(truth.ids)), np.nan)
-    could_alert = np.zeros(scores.shape, dtype=bool)
-    latest = None
-    for row, (_, _, answer) in enumerate(campaign.answers(run)):
-        scores[row] = truth.pick(answer.scores)
-        thresholds = truth.pick(answer.thresholds)
-        could_alert[row] = np.isfinite(thresholds)
-        if could_alert[row].any():
-            latest = thresholds[could_alert[row]]
-    if latest is None:
-        # A policy that never names a threshold tells us nothing of when it waits.
-        return SentScores(rounds, scores, ~np.isnan(scores), None)
-    return SentScores(rounds, scores, could_alert, float(np.median(latest)))
-
-
-@dataclass(frozen=True)
-class Sweep:
+class Sweep(NamedTuple):
     thresholds: NDArray[np.float64]
-    """Ascending, from the lowest score to the highest."""
     measures: dict[str, NDArray[np.float64]]
     own_threshold: float | None
 
 
+class Folded(NamedTuple):
+    """Tables that the page shows once their title is clicked."""
+
+    title: str
+    tables: list[Table]
+
+
+def read_scores(campaign: Snapshot, run: int, truth: Truth) -> SentScores:
+    scores = np.full((len(campaign.rounds), len(truth.ids)), np.nan)
+    could_alert = np.zeros(scores.shape, dtype=bool)
+    latest = None
+    for number, _, answer in campaign.answers(run):
+        scores[number] = truth.pick(answer.scores)
+        thresholds = truth.pick(answer.thresholds)
+        could_alert[number] = np.isfinite(thresholds)
+        if could_alert[number].any():
+            latest = thresholds[could_alert[number]]
+    if latest is None:
+        # A policy that never names a threshold tells us nothing of when it waits.
+        return SentScores(scores, ~np.isnan(scores), None)
+    return SentScores(scores, could_alert, float(np.median(latest)))
+
+
 def sweep(sent: SentScores, positive: NDArray[np.bool_], p: float) -> Sweep:
     """At each threshold, a subject is alerted on at its first score above it."""
-    counted = np.where(sent.could_alert, sent.scores, -np.inf)
-    highest_so_far = np.maximum.accumulate(counted, axis=0)
-    thresholds = _thresholds(sent, peaks=highest_so_far[-1])
-    # One more entry, for a threshold that the subject never passes.
-    delay_of_row = np.append(sent.rounds + 1, 0)
-    rows = [np.searchsorted(subject, thresholds, side="right") for subject in highest_so_far.T]
-    delays = delay_of_row[np.transpose(rows)]
+    highest_so_far = np.maximum.accumulate(np.where(sent.could_alert, sent.scores, -np.inf), axis=0)
+    # Even steps, and more of them where the subjects' highest scores lie close.
+    scores, peaks = _given(sent.scores), _given(highest_so_far[-1])
+    low, high = scores.min(), scores.max()
+    steps = [*np.linspace(low, high, _STEPS), *np.quantile(peaks, np.linspace(0, 1, _STEPS))]
+    if sent.threshold is not None and low <= sent.threshold <= high:
+        steps.append(sent.threshold)
+    thresholds = np.unique(steps)
+
+    passed_in = np.transpose(
+        [np.searchsorted(s, thresholds, side="right") for s in highest_so_far.T]
+    )
+    delays = np.where(passed_in < len(sent.scores), passed_in + 1, 0)
     measures = decision_measures(delays, positive, p)
     # With no alert at all, the lab's precision of 0 would look like a collapse.
     measures["precision"][~delays.any(axis=-1)] = np.nan
     return Sweep(thresholds, measures, sent.threshold)
-
-
-def _thresholds(sent: SentScores, peaks: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Even steps, and more of them where the subjects' highest scores lie close."""
-    scores, peaks = _given(sent.scores), _given(peaks)
-    low, high = scores.min(), scores.max()
-    thresholds = [*np.linspace(low, high, _STEPS), *np.quantile(peaks, np.linspace(0, 1, _STEPS))]
-    if sent.threshold is not None and low <= sent.threshold <= high:
-        thresholds.append(sent.threshold)
-    return np.unique(thresholds)
 
 
 def _given(scores: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -96,78 +92,58 @@ def _given(scores: NDArray[np.float64]) -> NDArray[np.float64]:
     return given if len(given) else finite
 
 
-@dataclass(frozen=True)
-class Folded:
-    """Tables that the page shows once their title is clicked."""
-
-    title: str
-    tables: list[Table]
-
-
 def alerted_table(campaign: Snapshot, truth: Truth | None, posts: bool) -> Table:
     """Those whom most runs alerted on, the earliest first."""
-    label_of = {}
-    if truth:
-        for name, positive in zip(truth.names, truth.positive, strict=True):
-            label_of[name] = "positive" if positive else "negative"
+    runs = {f"run {run.number}": count for run in campaign.runs}
     rows = []
     for name, delays in zip(campaign.subjects, campaign.delays.T.tolist(), strict=True):
         if raised := [delay for delay in delays if delay]:
-            row: Record = {str(run): delay or None for run, delay in enumerate(delays)}
-            row |= {"subject": name, "label": label_of.get(name)}
-            rows.append(row | {"runs": len(raised), "round": min(raised) - 1})
-    rows.sort(key=lambda row: (-row["runs"], row["round"], row["subject"]))
-    listed = rows[:LISTED]
+            row: Record = {run: delay or None for run, delay in zip(runs, delays, strict=True)}
+            rows.append(row | {"subject": name, "runs": len(raised), "round": min(raised) - 1})
+    listed = sorted(rows, key=lambda row: (-row["runs"], row["round"], row["subject"]))[:LISTED]
 
-    columns = [Column("subject", "Subject")]
-    if truth:
-        columns.append(Column("label", "Label"))
-    columns += [Column(str(run.number), f"Run {run.number}", count) for run in campaign.runs]
-    if posts:
-        columns.append(Column("post", "Last writing before the first alert"))
-        _add_posts(campaign, listed)
+    columns = ["subject", *runs]
     note = "The writings read when each run alerted. For the reasons, use erisk explain SUBJECT."
+    if truth:
+        columns.insert(1, "label")
+        labels = dict(
+            zip(truth.names, np.where(truth.positive, "positive", "negative"), strict=True)
+        )
+        listed = [row | {"label": labels.get(row["subject"])} for row in listed]
+    if posts:
+        columns.append("latest_writing")
+        _add_latest_writings(campaign, listed)
+        note += " The writing quoted is the latest by the first alert."
     title = f"Alerted subjects: {len(listed):,} of {len(rows):,}, by how many runs alerted"
-    return Table(title, columns, listed, note=note)
+    return Table(title, columns, listed, note=note, numbers=runs)
 
 
 def failures(
     campaign: Snapshot, truth: Truth, run: RunMeasures, sent: SentScores, posts: bool
 ) -> Folded:
     """A run's missed positives, false alerts and latest hits."""
-    missed, false_alerts, hits = [], [], []
-    for subject, (name, delay) in enumerate(zip(truth.names, run.delays.tolist(), strict=True)):
-        positive, scores = truth.positive[subject], sent.scores[:, subject]
-        if not (positive or delay):
-            continue
-        at = np.searchsorted(sent.rounds, delay - 1) if delay else _nearest_miss(sent, subject)
-        number = int(sent.rounds[at])
-        command = _explain_command(campaign, name, run.number, number)
-        row: Record = {"subject": name, "round": number, "score": scores[at], "command": command}
-        if not delay:
-            missed.append(row)
-        elif positive:
-            hits.append(row)
-        else:
-            false_alerts.append(row)
-    missed.sort(key=lambda row: -row["score"])
-    false_alerts.sort(key=lambda row: row["round"])
-    hits.sort(key=lambda row: -row["round"])
 
-    columns = [
-        Column("subject", "Subject"),
-        Column("round", "Round", str),
-        Column("score", "Score", shown_score),
-        Column("command", "To see why"),
-    ]
-    if posts:
-        columns.append(Column("post", "Latest writing by then"))
-        _add_posts(campaign, missed[:LISTED] + false_alerts[:LISTED] + hits[:LATEST_HITS])
+    def rows(chosen: NDArray[np.bool_]) -> list[Record]:
+        found = []
+        for subject in np.flatnonzero(chosen).tolist():
+            name, delay = truth.names[subject], int(run.delays[subject])
+            number = delay - 1 if delay else nearest_miss(sent, subject)
+            row = {"subject": name, "round": number, "score": sent.scores[number, subject]}
+            found.append(row | {"command": _explain_command(run, name, number)})
+        return found
 
     def table(title: str, rows: list[Record], most: int, note: str) -> Table:
+        columns = ["subject", "round", "score", "command"]
+        if posts:
+            columns.append("latest_writing")
+            _add_latest_writings(campaign, rows[:most])
         number = f"{most} of {len(rows):,}" if len(rows) > most else len(rows)
         return Table(f"{title}: {number}", columns, rows[:most], note=note)
 
+    alerted = run.delays > 0
+    missed = sorted(rows(truth.positive & ~alerted), key=lambda row: -row["score"])
+    false_alerts = sorted(rows(~truth.positive & alerted), key=lambda row: row["round"])
+    hits = sorted(rows(truth.positive & alerted), key=lambda row: -row["round"])
     tables = [
         table("Missed positives", missed, LISTED, "Each where it came nearest to an alert."),
         table("False alerts", false_alerts, LISTED, "Each at its alert, the earliest first."),
@@ -180,26 +156,24 @@ def failures(
     return Folded(title, [each for each in tables if each.rows])
 
 
-def _nearest_miss(sent: SentScores, subject: int) -> np.intp:
-    """The row of its highest score, among the rounds in which the policy could alert, if any."""
+def nearest_miss(sent: SentScores, subject: int) -> int:
+    """The round of its highest score, among those in which the policy could alert, if any."""
     scores, could_alert = sent.scores[:, subject], sent.could_alert[:, subject]
     if could_alert.any():
         scores = np.where(could_alert, scores, np.nan)
-    return np.nanargmax(scores)
+    return int(np.nanargmax(scores))
 
 
-def _explain_command(campaign: Snapshot, subject: str, run: int, number: int) -> str:
-    words = ["erisk", "explain", "--db", str(campaign.path), "--run", str(run)]
-    words += ["--round", str(number)]
+def _explain_command(run: RunMeasures, subject: str, number: int) -> str:
+    words = ["erisk", "explain", "--db", run.db, "--run", run.number, "--round", number]
     if subject.startswith("-"):
         words.append("--")
-    return shlex.join([*words, subject])
+    return shlex.join(map(str, [*words, subject]))
 
 
-def _add_posts(campaign: Snapshot, rows: Sequence[Record]) -> None:
-    """Gives each row the `post` that its `subject` had last written by its `round`."""
-    id_of = {name: number for number, name in enumerate(campaign.subjects)}
-    ids = np.array([id_of[row["subject"]] for row in rows], dtype=np.int64)
+def _add_latest_writings(campaign: Snapshot, rows: Sequence[Record]) -> None:
+    """Gives each row what its `subject` had last written by its `round`."""
+    ids = np.array([campaign.subjects.index(row["subject"]) for row in rows], dtype=np.int64)
     limits = np.array([row["round"] for row in rows], dtype=np.int64)
     last_wrote = np.zeros(len(rows), dtype=np.int64)
     for number, active in campaign.activity():
@@ -212,4 +186,4 @@ def _add_posts(campaign: Snapshot, rows: Sequence[Record]) -> None:
         writings = campaign.writings(number, {row["subject"] for row in wanted})
         for row in wanted:
             own = [writing for writing in writings if writing.subject == row["subject"]]
-            row["post"] = excerpt(text_of(merged(own)), _QUOTED)
+            row["latest_writing"] = excerpt(text_of(merged(own)), _QUOTED_CHARACTERS)

@@ -1,304 +1,236 @@
 """What `erisk evaluate` and `erisk compare` print."""
 
+import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
+import numpy as np
+
+from erisk_client.errors import InputError
+from erisk_client.evaluation import PENALTY
 from erisk_client.evaluation.bootstrap import Estimate
-from erisk_client.evaluation.campaign import (
-    CampaignMeasures,
-    Comparison,
-    RunMeasures,
-    best_first,
-    clear_leaders,
-    values,
-)
-from erisk_client.evaluation.decisions import LOWER_IS_BETTER, MEASURES, PENALTY
+from erisk_client.evaluation.campaign import Estimates, Measures, values
+from erisk_client.evaluation.decisions import LOWER_IS_BETTER, MEASURES
 from erisk_client.evaluation.ranking import RANKED_AFTER, RANKING_MEASURES
-from erisk_client.report.tables import (
-    BOLD_FORMS,
-    MISSING,
-    RUN_COLUMNS,
-    Column,
-    Record,
-    Table,
-    as_json,
-    count,
-    fixed,
-    plural,
-    render,
-    round_list,
-    signed,
-)
+from erisk_client.report.tables import MISSING, Record, Table, heading, plural, render
 
-HEADINGS = {
-    "precision": "P",
-    "recall": "R",
-    "f1": "F1",
-    "erde5": "ERDE5",
-    "erde50": "ERDE50",
-    "latency": "Latency",
-    "speed": "Speed",
-    "f_latency": "F-latency",
-    "p10": "P@10",
-    "ndcg10": "NDCG@10",
-    "ndcg100": "NDCG@100",
-}
 USUAL_MEASURES = ("f1", "erde5", "erde50", "f_latency", "ndcg100")
-BOLD_NOTE = "Bold marks the best, if its lead is beyond noise (95%, paired bootstrap)."
+_CAVEATS = {
+    "missed_rounds": "{campaign} has a gap: it missed {rounds}, "
+    "so the lab's own figures may differ.",
+    "stale_rounds": "Run {run} has a stale answer at the lab in {rounds}; "
+    "alerts raised there count from its next answer.",
+    "unsure_rounds": "Run {run} may have a stale answer at the lab in {rounds}.",
+    "rebuilt_rounds": "Run {run} changed its scorer or policy in {rounds}.",
+}
 
 
-def places(measure: str) -> int:
-    return 1 if measure == "latency" else 3
-
-
-DECISION_COLUMNS = [
-    *RUN_COLUMNS,
-    Column("alerts", "Alerts", count),
-    *(Column(name, HEADINGS[name], fixed(places(name))) for name in MEASURES),
-]
-
-
-def measures_text(measured: CampaignMeasures, form: str, intervals: bool) -> str:
+def measures_text(measured: Measures, form: str, intervals: bool) -> str:
     """All that `erisk evaluate` prints."""
     if form == "json":
-        return as_json(measured.records())
+        return json.dumps(measured.records(), indent=2)
     if form == "csv":
         return render([_flat_table(measured, intervals)], form)
-    bold = form in BOLD_FORMS
-    tables = [decision_table(measured, bold)]
-    if measured.rounds:
+    tables = [decision_table(measured)]
+    if measured.runs[0].rounds:
         if intervals:
-            tables.append(interval_table(measured, bold))
-        tables.append(ranking_table(measured, intervals, bold))
+            tables.append(interval_table(measured))
+        tables.append(ranking_table(measured, intervals))
     return render(tables, form)
 
 
 def comparison_text(
-    comparison: Comparison, form: str, measures: Sequence[str], against: str | None
+    measured: Measures, form: str, names: Sequence[str], against: str | None
 ) -> str:
     """All that `erisk compare` prints."""
+    ids = [run.id for run in measured.runs]
+    if against is not None and against not in ids:
+        raise InputError(f"--against {against}: choose from {', '.join(ids)}")
+    for name in names:
+        if name not in measured.names:
+            raise InputError(f"--measure {name}: choose from {', '.join(measured.names)}")
     if form == "json":
-        return as_json(comparison.record(measures, against))
+        return json.dumps(measured.comparison(names, against), indent=2)
     if form == "csv":
-        return render([_flat_differences(comparison.differences(measures, against))], form)
-    tables = [_side_by_side(comparison, form in BOLD_FORMS)]
-    if len(comparison.runs) > 1:
-        for measure in measures or USUAL_MEASURES:
-            tables.append(_difference_table(comparison, measure, against))
+        rows = measured.comparison(names, against)["differences"]
+        for row in rows:
+            row["low"], row["high"] = row["interval"] or (None, None)
+        columns = ["measure", "id", "against", "value", "against_value", "difference"]
+        return render([Table("", [*columns, "low", "high", "beyond_noise"], rows)], form)
+    tables = [decision_table(measured)]
+    if len(ids) > 1:
+        tables += [_difference_table(measured, name, against) for name in names or USUAL_MEASURES]
     return render(tables, form)
 
 
-def decision_table(measured: CampaignMeasures, bold: bool = False) -> Table:
-    rows = _decision_rows({str(run.number): run for run in measured.runs}, bold)
-    if not measured.rounds:
-        return Table("Decisions", DECISION_COLUMNS, rows, note="No round has been answered yet.")
-    about = f"{_subjects_in_words(measured)}, after {plural(measured.rounds, 'round')}."
-    return _with_baseline(rows, measured, [about], caveats({"": measured}))
-
-
-def _side_by_side(comparison: Comparison, bold: bool) -> Table:
-    first = comparison.campaigns["A"]
-    about = [f"{_subjects_in_words(first)}."]
-    for letter, campaign in comparison.campaigns.items():
-        about.append(f"{letter} is {campaign.path}, after {plural(campaign.rounds, 'round')}.")
-    rows = _decision_rows(comparison.runs, bold)
-    return _with_baseline(rows, first, about, caveats(comparison.campaigns))
-
-
-def _with_baseline(
-    rows: list[Record], measured: CampaignMeasures, about: list[str], doubts: list[str]
-) -> Table:
-    if measured.p != PENALTY:
-        about = [*about, f"Speed uses p = {measured.p:g}, where the lab uses {PENALTY}."]
-    note = _with_bold_note(" ".join(about + doubts), rows)
-    return Table("Decisions", DECISION_COLUMNS, rows, _decision_rows({"": measured.baseline}), note)
-
-
-def _decision_rows(runs: Mapping[str, RunMeasures], bold: bool = False) -> list[Record]:
-    rows: dict[str, Record] = {
-        key: {
-            "run": key,
-            "name": run.name,
-            "alerts": run.alerts,
-            **values(run.decisions),
-            "bold": [],
-        }
-        for key, run in runs.items()
+def decision_table(measured: Measures) -> Table:
+    runs, truth = measured.runs, measured.truth
+    leaders = {
+        name: _clear_leaders(name, {run.id: run.decisions[name] for run in runs})
+        for name in MEASURES
     }
-    if bold:
-        for measure in MEASURES:
-            estimates = {key: run.decisions[measure] for key, run in runs.items()}
-            for key in clear_leaders(measure, estimates):
-                rows[key]["bold"].append(measure)
-    return list(rows.values())
-
-
-def _subjects_in_words(measured: CampaignMeasures) -> str:
-    truth = measured.truth
-    return f"{plural(len(truth.ids), 'subject')}, {truth.positive.sum():,} positive"
-
-
-def caveats(campaigns: Mapping[str, CampaignMeasures]) -> list[str]:
-    """Gaps, stale answers and rebuilds. The keys are letters, or "" for a campaign on its own."""
-    return [note for letter, each in campaigns.items() for note in _caveats(each, letter)]
-
-
-def _caveats(measured: CampaignMeasures, letter: str) -> list[str]:
-    notes = []
-    missed = sorted({number for run in measured.runs for number in run.missed_rounds})
-    if missed:
-        campaign = f"Campaign {letter}" if letter else "The campaign"
-        notes.append(
-            f"{campaign} has a gap: it missed {round_list(missed)}, "
-            "so the lab's own figures may differ."
-        )
-    for run in measured.runs:
-        if run.stale_rounds:
-            notes.append(
-                f"Run {letter}{run.number} has a stale answer at the lab in "
-                f"{round_list(run.stale_rounds)}; alerts raised there count from its next answer."
-            )
-        if run.unsure_rounds:
-            notes.append(
-                f"Run {letter}{run.number} may have a stale answer at the lab in "
-                f"{round_list(run.unsure_rounds)}."
-            )
-        if run.rebuilt_rounds:
-            notes.append(
-                f"Run {letter}{run.number} changed its scorer or policy in "
-                f"{round_list(run.rebuilt_rounds)}."
-            )
-    return notes
-
-
-def interval_table(measured: CampaignMeasures, bold: bool = False) -> Table:
-    """A column for each run, since a row of eight intervals would not fit a page."""
     rows = []
-    for measure in MEASURES:
-        estimates = {str(run.number): run.decisions[measure] for run in measured.runs}
-        rows.append(_measure_row(measure, estimates, intervals=True, bold=bold))
-    columns = [Column("measure", "Measure"), *_run_columns(measured)]
+    for run in runs:
+        row = {"run": run.id, "name": run.name, "alerts": run.alerts, **values(run.decisions)}
+        rows.append(row | {"bold": [name for name in MEASURES if run.id in leaders[name]]})
+    columns = ["run", "name", "alerts", *MEASURES]
+    if not runs[0].rounds:
+        return Table("Decisions", columns, rows, note="No round has been answered yet.")
+
+    subjects = f"{plural(len(truth.ids), 'subject')}, {truth.positive.sum():,} positive"
+    notes = [f"{subjects}, after {plural(runs[0].rounds, 'round')}."]
+    if runs[0].letter:
+        firsts = [run for run in runs if run.number == 0]
+        notes = [f"{subjects}."]
+        notes += [
+            f"{run.letter} is {run.db}, after {plural(run.rounds, 'round')}." for run in firsts
+        ]
+    if measured.p != PENALTY:
+        notes.append(f"Speed uses p = {measured.p:g}, where the lab uses {PENALTY}.")
+    everyone = {"name": "alert on everyone", "alerts": len(truth.ids), **values(measured.baseline)}
+    return Table("Decisions", columns, rows, [everyone], " ".join(notes + _caveats(measured)))
+
+
+def warnings_of(measured: Measures, form: str) -> list[str]:
+    """For standard error. JSON and CSV have no notes to hold the caveats."""
+    return measured.truth.remarks + (_caveats(measured) if form in ("json", "csv") else [])
+
+
+def _caveats(measured: Measures) -> list[str]:
+    """Gaps, stale answers and rebuilds."""
+    notes = []
+    for run in measured.runs:
+        campaign = f"Campaign {run.letter}" if run.letter else "The campaign"
+        for kind, numbers in run.caveats.items():
+            if numbers:
+                rounds = round_list(numbers)
+                notes.append(_CAVEATS[kind].format(campaign=campaign, run=run.id, rounds=rounds))
+    return list(dict.fromkeys(notes))  # The runs of a campaign share its gaps.
+
+
+def round_list(numbers: Sequence[int], most: int = 8) -> str:
+    """Ascending rounds in words, such as "rounds 3 to 5, 9"."""
+    spans: list[list[int]] = []
+    for number in numbers:
+        if spans and spans[-1][-1] == number - 1:
+            spans[-1].append(number)
+        else:
+            spans.append([number])
+    shown = [f"{span[0]} to {span[-1]}" if len(span) > 1 else str(span[0]) for span in spans[:most]]
+    text = ("round " if len(numbers) == 1 else "rounds ") + ", ".join(shown)
+    if len(spans) > most:
+        text += f" and {sum(map(len, spans[most:])):,} more"
+    return text
+
+
+def interval_table(measured: Measures) -> Table:
+    """A column for each run, since a row of eight intervals would not fit a page."""
+    decisions = {f"run {run.id}": run.decisions for run in measured.runs}
+    rows = [_across_runs(name, decisions, intervals=True) for name in MEASURES]
     note = "In brackets, the middle 95% of the values on resamples of the subjects."
-    return Table("Decisions with 95% intervals", columns, rows, note=_with_bold_note(note, rows))
+    runs = dict.fromkeys(decisions, str)
+    return Table("Decisions with 95% intervals", ["measure", *runs], rows, note=note, numbers=runs)
 
 
-def ranking_table(measured: CampaignMeasures, intervals: bool = False, bold: bool = False) -> Table:
+def ranking_table(measured: Measures, intervals: bool = False) -> Table:
     """The lab's layout: a column for each run, and three rows for each number of writings."""
     rows = []
     for read in measured.runs[0].rankings:
-        for measure in RANKING_MEASURES:
-            estimates = {str(run.number): run.rankings[read][measure] for run in measured.runs}
-            rows.append({"read": read, **_measure_row(measure, estimates, intervals, bold)})
-    columns = [Column("read", "Writings", count), Column("measure", "Measure")]
+        rankings = {f"run {run.id}": run.rankings[read] for run in measured.runs}
+        for name in RANKING_MEASURES:
+            rows.append({"writings": read, **_across_runs(name, rankings, intervals)})
+    runs = dict.fromkeys(rankings, str)
     title = "Rankings with 95% intervals" if intervals else "Rankings"
-    return Table(title, columns + _run_columns(measured), rows, note=_with_bold_note("", rows))
+    return Table(title, ["writings", "measure", *runs], rows, numbers=runs)
 
 
-def _run_columns(measured: CampaignMeasures) -> list[Column]:
-    return [Column(str(run.number), f"Run {run.number}", str) for run in measured.runs]
+def _across_runs(name: str, runs: dict[str, Estimates], intervals: bool) -> Record:
+    estimates = {run: each[name] for run, each in runs.items()}
+    shown = {run: _shown(name, estimate, intervals) for run, estimate in estimates.items()}
+    return {"measure": heading(name), **shown, "bold": _clear_leaders(name, estimates)}
 
 
-def _measure_row(
-    measure: str, estimates: Mapping[str, Estimate], intervals: bool, bold: bool
-) -> Record:
-    row: Record = {key: _shown(measure, estimate, intervals) for key, estimate in estimates.items()}
-    row["measure"] = HEADINGS[measure]
-    row["bold"] = clear_leaders(measure, estimates) if bold else []
-    return row
-
-
-def _with_bold_note(note: str, rows: list[Record]) -> str:
-    if any(row["bold"] for row in rows):
-        return f"{note} {BOLD_NOTE}".strip()
-    return note
-
-
-def _shown(measure: str, estimate: Estimate, with_interval: bool) -> str:
+def _shown(name: str, estimate: Estimate, with_interval: bool) -> str:
     if math.isnan(estimate.value):
         return MISSING
-    write = fixed(places(measure))
+    style = _style(name)
     if with_interval and estimate.interval:
         low, high = estimate.interval
-        return f"{write(estimate.value)} ({write(low)}–{write(high)})"
-    return write(estimate.value)
+        return f"{estimate.value:{style}} ({low:{style}}–{high:{style}})"
+    return f"{estimate.value:{style}}"
 
 
-def _flat_table(measured: CampaignMeasures, intervals: bool = False) -> Table:
+def _style(name: str) -> str:
+    return ",.1f" if name == "latency" else ".3f"
+
+
+def _flat_table(measured: Measures, intervals: bool) -> Table:
     """Every measure of a run in one row, with the same columns however far the campaign went."""
     # 250 comes last, so that the older columns keep their places.
     moments = sorted(RANKED_AFTER, key=lambda read: read == 250)
-    rankings = [f"{name}_at_{read}" for read in moments for name in RANKING_MEASURES]
-    keys = ["run", "name", "alerts", *MEASURES, *rankings, "missed_rounds", "stale_rounds"]
+    names = [*MEASURES, *(f"{name}_at_{read}" for read in moments for name in RANKING_MEASURES)]
+    columns = ["run", "name", "alerts", *names, "missed_rounds", "stale_rounds"]
     if intervals:
-        keys += [f"{name}_{end}" for name in (*MEASURES, *rankings) for end in ("low", "high")]
+        columns += [f"{name}_{end}" for name in names for end in ("low", "high")]
     rows = []
     for run in measured.runs:
-        row: Record = {
-            "run": run.number,
-            "name": run.name,
-            "alerts": run.alerts,
-            **values(run.estimates),
-            "missed_rounds": len(run.missed_rounds),
-            "stale_rounds": len(run.stale_rounds),
-        }
+        row = {"run": run.number, "name": run.name, "alerts": run.alerts, **values(run.estimates)}
+        row |= {kind: len(rounds) for kind, rounds in run.caveats.items()}
         for name, estimate in run.estimates.items():
             row[f"{name}_low"], row[f"{name}_high"] = estimate.interval or (None, None)
         rows.append(row)
-    return Table("Measures", [Column(key, key) for key in keys], rows)
+    return Table("", columns, rows)
 
 
-def _difference_table(comparison: Comparison, measure: str, against: str | None) -> Table:
+def _difference_table(measured: Measures, name: str, against: str | None) -> Table:
     """The runs from best to worst on one measure, each against one run: by default, the best."""
-    runs = comparison.runs
-    estimates = {id_: run.estimates[measure] for id_, run in runs.items()}
-    order = best_first(measure, estimates)
+    runs = {run.id: run for run in measured.runs}
+    estimates = {id_: run.estimates[name] for id_, run in runs.items()}
+    order = _best_first(name, estimates)
     against = against or order[0]
 
-    write = signed(places(measure))
-    rows = []
+    style, rows = f"+{_style(name)}", []
     for id_ in order:
-        row: Record = {"run": id_, "name": runs[id_].name}
-        row["value"] = _shown(measure, estimates[id_], with_interval=True)
-        if id_ != against:
-            difference = estimates[id_] - estimates[against]
-            row |= values({"difference": difference})
-            row["interval"] = difference.interval
-            row["verdict"] = _verdict(measure, difference)
+        row = {"run": id_, "name": runs[id_].name}
+        row["value (95%)"] = _shown(name, estimates[id_], with_interval=True)
+        difference = estimates[id_] - estimates[against]
+        if id_ != against and difference.interval:
+            low, high = difference.interval
+            row[f"minus {against}"] = f"{difference.value:{style}}"
+            row["paired 95%"] = f"{low:{style}} to {high:{style}}"
+            row["verdict"] = _verdict(name, difference, lower=high < 0)
         rows.append(row)
-    columns = [
-        *RUN_COLUMNS,
-        Column("value", "Value (95%)", str),
-        Column("difference", f"Minus {against}", write),
-        Column("interval", "Paired 95%", lambda ends: " to ".join(map(write, ends))),
-        Column("verdict", "Verdict"),
-    ]
-    return Table(f"{_title(measure)}, best first", columns, rows)
+    numbers = dict.fromkeys(["value (95%)", f"minus {against}", "paired 95%"], str)
+    columns = ["run", "name", *numbers, "verdict"]
+    return Table(f"{_title(name)}, best first", columns, rows, numbers=numbers)
 
 
-def _verdict(measure: str, difference: Estimate) -> str | None:
-    if difference.interval is None:
-        return None
+def _verdict(name: str, difference: Estimate, lower: bool) -> str:
     if difference.always_zero:
         return "the same"
     if not difference.beyond_noise:
         return "within noise"
-    lower = difference.interval[1] < 0
-    return "better" if lower == (measure in LOWER_IS_BETTER) else "worse"
+    return "better" if lower == (name in LOWER_IS_BETTER) else "worse"
 
 
 def _title(measure: str) -> str:
     name, _, read = measure.partition("_at_")
     if read:
-        return f"{HEADINGS[name]} after {plural(int(read), 'writing')}"
-    if name in RANKING_MEASURES:
-        return f"{HEADINGS[name]} in the latest round"
-    return HEADINGS[name]
+        return f"{heading(name)} after {plural(int(read), 'writing')}"
+    return f"{heading(name)} in the latest round" if name in RANKING_MEASURES else heading(name)
 
 
-def _flat_differences(differences: list[Record]) -> Table:
-    rows = []
-    for row in differences:
-        low, high = row["interval"] or (None, None)
-        rows.append(row | {"low": low, "high": high})
-    keys = ["measure", "id", "against", "value", "against_value", "difference", "low", "high"]
-    return Table("Differences", [Column(key, key) for key in [*keys, "beyond_noise"]], rows)
+def _best_first(name: str, estimates: Estimates) -> list[str]:
+    """The runs in order of merit. NumPy sorts undefined values last."""
+    sign = 1 if name in LOWER_IS_BETTER else -1
+    runs, losses = list(estimates), [sign * each.value for each in estimates.values()]
+    return [runs[at] for at in np.argsort(losses, kind="stable")]
+
+
+def _clear_leaders(name: str, estimates: Estimates) -> list[str]:
+    """The best run, if it leads every other beyond noise. Runs that never differ count as one."""
+    best = estimates[_best_first(name, estimates)[0]]
+    leads = {run: best - each for run, each in estimates.items() if not math.isnan(each.value)}
+    leaders = [run for run, lead in leads.items() if lead.always_zero]
+    rivals = [lead for run, lead in leads.items() if run not in leaders]
+    return leaders if rivals and all(lead.beyond_noise for lead in rivals) else []

@@ -5,6 +5,7 @@ from typing import Any
 
 from erisk_client.errors import InputError
 from erisk_client.files import check_output
+from erisk_client.report.tables import duration, heading
 from erisk_client.store.disk import belongs_to
 from erisk_client.terminal import printable
 
@@ -34,5 +35,5 @@ def render_page(page: str, **values: Any) -> bytes:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["printable"] = printable
+    environment.filters |= {"printable": printable, "heading": heading, "duration": duration}
     return environment.get_template(f"{page}.html").render(page=page, **values).encode()

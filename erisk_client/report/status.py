@@ -7,17 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from erisk_client.evaluation.unusable import subjects_by_cause, unusable_replies
-from erisk_client.report.tables import (
-    RUN_COLUMNS,
-    Column,
-    Record,
-    Table,
-    as_text,
-    count,
-    duration,
-    plural,
-    share,
-)
+from erisk_client.report.tables import Record, Table, as_text, duration, lines, plural
 from erisk_client.store.disk import damaged_file
 from erisk_client.store.lock import is_running
 from erisk_client.store.schema import IN_DOUBT, NEW, LaunchDetails
@@ -32,18 +22,17 @@ from erisk_client.terminal import printable
 
 PACE_ROUNDS = 20
 _INCIDENTS_ON_SCREEN = 5
-_ALERT_COLUMNS = [Column("alerts", "Alerts", count), Column("share", "Share", share)]
 
 
 def read_status(db: Path) -> Record:
+    """What `erisk status --json` prints."""
     # Asked before and after the snapshot: a launch that ends meanwhile must not look killed.
     was_running = is_running(db)
     with snapshot(db) as campaign:
-        return status_of(campaign, was_running)
+        return _status(campaign, was_running)
 
 
-def status_of(campaign: Snapshot, was_running: bool) -> Record:
-    """What `erisk status --json` prints."""
+def _status(campaign: Snapshot, was_running: bool) -> Record:
     launch = campaign.launches[-1] if campaign.launches else None
     running = is_running(campaign.path)
     state, reason = (launch.state, launch.reason) if launch else ("stopped", "it never started")
@@ -88,12 +77,20 @@ def status_of(campaign: Snapshot, was_running: bool) -> Record:
         "unusable_replies": [each._asdict() for each in unusable_replies(campaign)],
         **_pace(campaign),
         "launches": len(campaign.launches),
-        "runs": [
-            {"run": run.number, "name": run.name, "scorer": run.scorer, "policy": run.policy}
-            | {"alerts": alerts[run.number], "earlier": _earlier(campaign, run.number)}
-            for run in campaign.runs
-        ],
+        "runs": [_run(campaign, run.number, alerts[run.number]) for run in campaign.runs],
     }
+
+
+def _run(campaign: Snapshot, number: int, alerts: int) -> Record:
+    run = campaign.runs[number]
+    row = {"run": number, "name": run.name, "scorer": run.scorer, "policy": run.policy}
+    earlier = [_period(period) for period in campaign.history(number)[:-1]]
+    return row | {"alerts": alerts, "earlier": earlier}
+
+
+def _period(period: RunPeriod) -> Record:
+    rounds = {"first_round": period.first_round, "last_round": period.last_round}
+    return {**rounds, "scorer": period.run.scorer, "policy": period.run.policy}
 
 
 def _last_progress(campaign: Snapshot, details: LaunchDetails) -> float:
@@ -102,19 +99,6 @@ def _last_progress(campaign: Snapshot, details: LaunchDetails) -> float:
     attempts = campaign.attempts(range(stored - 1, stored + 1) if stored else None)
     ends = [each.started + each.seconds + each.pause for each in attempts]
     return float(max([details.progressed, *ends]))
-
-
-def _earlier(campaign: Snapshot, run: int) -> list[Record]:
-    """The scorers and policies that the run had before a rebuild."""
-    return [
-        {
-            "first_round": period.first_round,
-            "last_round": period.last_round,
-            "scorer": period.run.scorer,
-            "policy": period.run.policy,
-        }
-        for period in campaign.history(run)[:-1]
-    ]
 
 
 def _pace(campaign: Snapshot) -> Record:
@@ -141,9 +125,8 @@ def trouble(status: Record, max_quiet: float) -> str | None:
     if (status["overdue_by"] or 0) > max_quiet:
         return f"{status['state']}, but has recorded nothing for {duration(status['quiet_for'])}"
     if (status["no_progress_for"] or 0) > max_quiet:
-        return (
-            f"{state_line(status)}, but with no progress for {duration(status['no_progress_for'])}"
-        )
+        idle = duration(status["no_progress_for"])
+        return f"{state_line(status)}, but with no progress for {idle}"
     return None
 
 
@@ -156,23 +139,15 @@ def state_line(status: Record) -> str:
 
 
 def facts(status: Record) -> dict[str, str]:
-    shown = {
-        "State": state_line(status),
-        "Source": printable(f"{status['source']} ({status['protocol']})"),
-        "Round": "none yet",
-    }
-    if status["rounds"]:
-        totals = f"{plural(status['rounds'], 'round')}, {plural(status['writings'], 'writing')}"
-        shown["Round"] = f"{status['round']} ({totals})"
-        shown["Subjects"] = f"{status['active']:,} active of {status['subjects']:,}"
-        shown["Answers"] = f"{status['in_doubt']:,} in doubt, {status['unsent']:,} not sent yet"
+    shown = {"State": state_line(status), "Source": f"{status['source']} ({status['protocol']})"}
     if status["incidents"]:
         shown["Delivery"] = incident_summary(each["kind"] for each in status["incidents"])
-    if status["unusable_replies"]:
-        shown["Replies"] = "; ".join(
-            printable(f"{each['scorer']}: {each['unusable']:,} of {each['replies']:,} unusable")
-            for each in status["unusable_replies"]
-        )
+    if not status["rounds"]:
+        return shown | {"Round": "none yet"}
+    totals = f"{plural(status['rounds'], 'round')}, {plural(status['writings'], 'writing')}"
+    shown["Round"] = f"{status['round']} ({totals})"
+    shown["Subjects"] = f"{status['active']:,} active of {status['subjects']:,}"
+    shown["Answers"] = f"{status['in_doubt']:,} in doubt, {status['unsent']:,} not sent yet"
     if status["seconds_per_round"]:
         shown["Pace"] = f"{duration(status['seconds_per_round'])} a round, "
         shown["Pace"] += f"{status['writings_per_second']:,.1f} writings a second"
@@ -183,53 +158,34 @@ def status_text(status: Record, most_incidents: int | None = None) -> str:
     shown = facts(status)
     if status["quiet_for"] is not None:
         shown["Updated"] = f"{duration(status['quiet_for'])} ago"
-    lines = [f"{label:<9} {fact}" for label, fact in shown.items()]
     runs = [run | {"share": run["alerts"] / max(status["subjects"], 1)} for run in status["runs"]]
-    table = Table("", RUN_COLUMNS + _ALERT_COLUMNS, runs)
-    sections = [lines, [as_text(table)], _history_lines(status), _unusable_lines(status)]
-    sections.append(_incident_lines(status, most_incidents))
-    return "\n\n".join("\n".join(section) for section in sections if section)
-
-
-def _history_lines(status: Record) -> list[str]:
-    lines = []
-    for run in status["runs"]:
-        for period in run["earlier"]:
-            rounds = f"rounds {period['first_round']} to {period['last_round']}"
-            lines.append(f"Run {run['run']}, {rounds}: {period['scorer']}, {period['policy']}")
-        if run["earlier"]:
-            rounds = f"from round {run['earlier'][-1]['last_round'] + 1}"
-            lines.append(f"Run {run['run']}, {rounds}: {run['scorer']}, {run['policy']}")
-    return list(map(printable, lines))
-
-
-def _unusable_lines(status: Record) -> list[str]:
-    return [
-        printable(f"{each['scorer']}: {phrase}")
-        for each in status["unusable_replies"]
-        for phrase in subjects_by_cause(each["subjects"])
-    ]
-
-
-def _incident_lines(status: Record, most: int | None) -> list[str]:
-    incidents = status["incidents"][-most:] if most else status["incidents"]
-    return [
-        printable(incident_line(each["kind"], each["round"], each["run"], each["detail"]))
-        for each in incidents
-    ]
+    blocks = [lines(f"{label:<9} {fact}" for label, fact in shown.items())]
+    blocks.append(as_text(Table("", ["run", "name", "alerts", "share"], runs)))
+    if earlier := [{"run": run["run"], **period} for run in runs for period in run["earlier"]]:
+        blocks.append(as_text(Table("Before a rebuild", list(earlier[0]), earlier)))
+    for each in status["unusable_replies"]:
+        phrases = [f"{each['unusable']:,} of {each['replies']:,} unusable replies"]
+        phrases += subjects_by_cause(each["subjects"])
+        blocks.append(lines(f"{each['scorer']}: {phrase}" for phrase in phrases))
+    if status["incidents"]:
+        told = [
+            incident_line(i["kind"], i["round"], i["run"], i["detail"]) for i in status["incidents"]
+        ]
+        blocks.append(lines(told[-most_incidents:] if most_incidents else told))
+    return "\n\n".join(blocks)
 
 
 def status_line(status: Record) -> str:
     """For a log: it changes only when the campaign does."""
-    state = state_line(status | {"retry_in": None})
+    line = state_line(status | {"retry_in": None})
     if not status["rounds"]:
-        return f"{state}; no round yet"
+        return f"{line}; no round yet"
     alerts = " ".join(str(run["alerts"]) for run in status["runs"])
-    line = f"{state}; round {status['round']}, {status['active']} active, alerts {alerts}, "
-    pace = (
-        f", {duration(status['seconds_per_round'])} a round" if status["seconds_per_round"] else ""
-    )
-    return f"{line}{status['in_doubt']} in doubt{pace}"
+    line += f"; round {status['round']}, {status['active']} active, alerts {alerts}"
+    line += f", {status['in_doubt']} in doubt"
+    if status["seconds_per_round"]:
+        line += f", {duration(status['seconds_per_round'])} a round"
+    return line
 
 
 def watch(db: Path, interval: float, as_json: bool) -> None:
@@ -266,27 +222,15 @@ def covers(period: RunPeriod, number: int | None) -> bool:
     return number is not None and period.first_round <= number <= period.last_round
 
 
-def periods(campaign: Snapshot, run: int) -> list[Record]:
-    """A run's periods, oldest first, each with the alerts first raised in it."""
-    delays = campaign.delays[run]
-    alert_rounds = (delays[delays > 0] - 1).tolist()
+def periods(campaign: Snapshot) -> list[Record]:
+    """Each run's periods, oldest first, with the alerts first raised in each."""
     rows = []
-    for period in campaign.history(run):
-        alerts = sum(covers(period, number) for number in alert_rounds)
-        rows.append(
-            {
-                "run": run,
-                "first_round": period.first_round,
-                "last_round": period.last_round,
-                "name": period.run.name,
-                "scorer": period.run.scorer,
-                "policy": period.run.policy,
-                "models": str(period.models),
-                "fingerprint": period.fingerprint,
-                "alerts": alerts,
-                "share": alerts / max(len(delays), 1),
-            }
-        )
+    for run, delays in enumerate(campaign.delays.tolist()):
+        for period in campaign.history(run):
+            alerts = sum(covers(period, delay - 1) for delay in delays if delay)
+            row = {"run": run, "name": period.run.name, **_period(period)}
+            row |= {"models": str(period.models), "fingerprint": period.fingerprint}
+            rows.append(row | {"alerts": alerts, "share": alerts / max(len(delays), 1)})
     return rows
 
 
@@ -295,14 +239,10 @@ def was_rebuilt(rows: Sequence[Record]) -> bool:
 
 
 def history_table(rows: Sequence[Record]) -> Table:
-    rest = [Column("scorer", "Scorer"), Column("policy", "Policy"), *_ALERT_COLUMNS]
+    rest = ["scorer", "policy", "alerts", "share"]
     if not was_rebuilt(rows):
-        return Table("Runs", RUN_COLUMNS + rest, rows)
-    period = [
-        Column("first_round", "From round", str),
-        Column("last_round", "To", str),
-        Column("folder", "Models"),
-    ]
+        return Table("Runs", ["run", "name", *rest], rows)
+    columns = ["run", "name", "first_round", "last_round", "folder", *rest]
     named = [row | {"folder": Path(row["models"]).name} for row in rows]
     note = "A rebuild starts a new row. Each row counts the alerts first raised in its rounds."
-    return Table("Runs", RUN_COLUMNS + period + rest, named, note=note)
+    return Table("Runs", columns, named, note=note)

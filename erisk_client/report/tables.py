@@ -1,74 +1,29 @@
 """One kind of table, written as text, Markdown, LaTeX or CSV. Names stay text in each."""
 
-import json
 import re
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
+from erisk_client.evaluation.decisions import MEASURES
 from erisk_client.formats.csv_writing import csv_field
+from erisk_client.model.scorer import LOWEST_SCORE
 from erisk_client.terminal import printable
 
 MISSING = "-"
-BOLD_FORMS = ("markdown", "latex")
+ANY_SCORE = -1e15
+"""A threshold below this is no real one: tuning chose to alert on everyone."""
+_BOLD_NOTE = "Bold marks the best, if its lead is beyond noise (95%, paired bootstrap)."
 _WIDEST_RULE = 130
 
 Record = dict[str, Any]
 """A table's row, or an object of a command's JSON."""
 
 
-class Column(NamedTuple):
-    key: str
-    heading: str
-    show: Callable[[Any], str] | None = None
-    """How a number is shown; None for a column of text."""
-
-
-class Cell(NamedTuple):
-    text: str
-    bold: bool = False
-
-
-RUN_COLUMNS = [Column("run", "Run"), Column("name", "Name")]
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    columns: Sequence[Column]
-    rows: Sequence[Mapping[str, Any]]
-    """Values by key. Under "bold", a row may list the keys of the values to set in bold."""
-    footer: Sequence[Mapping[str, Any]] = ()
-    """Totals and baselines, which are set apart."""
-    note: str = ""
-
-    def cells(self) -> list[list[Cell]]:
-        """The rows and then the footer, as people read them."""
-        rows = [*self.rows, *self.footer]
-        return [[_cell(row, column) for column in self.columns] for row in rows]
-
-
-def _cell(row: Mapping[str, Any], column: Column) -> Cell:
-    if column.key not in row:
-        return Cell("")
-    value = row[column.key]
-    if value is None:
-        return Cell(MISSING)
-    text = column.show(value) if column.show else printable(str(value))
-    return Cell(text, bold=column.key in row.get("bold", ()))
-
-
-def fixed(places: int) -> Callable[[float], str]:
-    return lambda value: f"{value:,.{places}f}"
-
-
-count = fixed(0)
-
-
-def signed(places: int) -> Callable[[float], str]:
-    return lambda value: f"{value:+,.{places}f}"
+def count(number: float) -> str:
+    return f"{number:,.0f}"
 
 
 def share(value: float) -> str:
@@ -109,24 +64,104 @@ def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{ending}"
 
 
-def round_list(numbers: Sequence[int], most: int = 8) -> str:
-    """Ascending rounds in words, such as "rounds 3 to 5, 9"."""
-    spans: list[list[int]] = []
-    for number in numbers:
-        if spans and spans[-1][-1] == number - 1:
-            spans[-1].append(number)
-        else:
-            spans.append([number])
-    shown = [f"{span[0]} to {span[-1]}" if len(span) > 1 else str(span[0]) for span in spans[:most]]
-    text = ("round " if len(numbers) == 1 else "rounds ") + ", ".join(shown)
-    if len(spans) > most:
-        text += f" and {sum(map(len, spans[most:])):,} more"
-    return text
-
-
 def excerpt(text: str, length: int) -> str:
     line = " ".join(text.split())
     return line if len(line) <= length else line[: length - 1] + "…"
+
+
+def lines(texts: Iterable[str]) -> str:
+    return "\n".join(map(printable, texts))
+
+
+STAGES = ("startup", "preprocess", "features", "predict", "store", "network", "timeouts", "other")
+
+# A key means the same in every table. One that is not listed here holds text.
+NUMBERS: dict[str, Callable[[Any], str]] = {
+    **dict.fromkeys(["round", "first_round", "last_round"], str),
+    **dict.fromkeys(["alerts", "writings", "times", "cores", "gets", "posts", "retries"], count),
+    **dict.fromkeys(
+        ["calls", "prompt_tokens", "reply_tokens", "saved", "cached", "skipped"], count
+    ),
+    **dict.fromkeys([*STAGES, "seconds", "median", "p95", "max", "downtime_before"], duration),
+    **dict.fromkeys(["own", "shared", "sending", "waited", "failing", "paused"], duration),
+    **dict.fromkeys(["time", "started"], clock),
+    **dict.fromkeys(["memory", "peak_memory"], size),
+    **dict.fromkeys([*MEASURES, "expected"], "{:.3f}".format),
+    **dict.fromkeys(["change", "contribution"], "{:+,.4f}".format),
+    "latency": "{:,.1f}".format,
+    "similarity": "{:.2f}".format,
+    "share": share,
+    "score": lambda score: "not scored" if score == LOWEST_SCORE else f"{score:.4f}",
+    "threshold": lambda threshold: "any score" if threshold < ANY_SCORE else f"{threshold:.4f}",
+}
+_HEADINGS = {
+    "precision": "P",
+    "recall": "R",
+    "erde5": "ERDE5",
+    "erde50": "ERDE50",
+    "f_latency": "F-latency",
+    "p10": "P@10",
+    "ndcg10": "NDCG@10",
+    "ndcg100": "NDCG@100",
+    "seconds": "Total",
+    "p95": "95th pct",
+    "time": "Time (UTC)",
+    "started": "Started (UTC)",
+    "gets": "GETs",
+    "posts": "POSTs",
+    "gpu": "GPU",
+}
+
+
+def heading(key: str) -> str:
+    return _HEADINGS.get(key) or key[0].upper() + key[1:].replace("_", " ")
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Mapping[str, Any]]
+    """Values by column. Under "bold", a row may list the columns to set in bold."""
+    footer: Sequence[Mapping[str, Any]] = ()
+    """Totals and baselines, which are set apart."""
+    note: str = ""
+    numbers: Mapping[str, Callable[[Any], str]] = field(default_factory=dict)
+    """How to show the numbers in columns that only this table has."""
+
+    def is_number(self, column: str) -> bool:
+        return column in self.numbers or column in NUMBERS
+
+    def cell(self, row: Mapping[str, Any], column: str) -> str:
+        if column not in row:
+            return ""
+        show = self.numbers.get(column) or NUMBERS.get(column, str)
+        return MISSING if row[column] is None else printable(show(row[column]))
+
+    def grid(self, escape: Callable[[str], str] = str, bold: str = "%s") -> list[list[str]]:
+        """The headings, the rows and the footer, as people read them."""
+
+        def write(row: Mapping[str, Any], column: str) -> str:
+            text = escape(self.cell(row, column))
+            return bold % text if column in row.get("bold", ()) else text
+
+        body = [[write(row, key) for key in self.columns] for row in [*self.rows, *self.footer]]
+        return [[escape(heading(key)) for key in self.columns], *body]
+
+    @property
+    def caption(self) -> str:
+        """The note, for the forms that have bold type."""
+        has_bold = any(row.get("bold") for row in self.rows)
+        return f"{self.note} {_BOLD_NOTE}".strip() if has_bold else self.note
+
+
+def _aligned(table: Table, grid: list[list[str]]) -> list[tuple[str, ...]]:
+    columns = []
+    for column, texts in zip(table.columns, zip(*grid, strict=True), strict=True):
+        width = max(map(len, texts))
+        pad = str.rjust if table.is_number(column) else str.ljust
+        columns.append([pad(text, width) for text in texts])
+    return list(zip(*columns, strict=True))
 
 
 def _wrapped(text: str) -> str:
@@ -134,14 +169,12 @@ def _wrapped(text: str) -> str:
 
 
 def as_text(table: Table) -> str:
-    headings = [column.heading for column in table.columns]
-    rows = [[cell.text for cell in row] for row in table.cells()]
-    head, *body = ("  ".join(row).rstrip() for row in _aligned(table, [headings, *rows]))
+    head, *body = ("  ".join(row).rstrip() for row in _aligned(table, table.grid()))
     rule = "-" * min(max(map(len, [head, *body])), _WIDEST_RULE)
     if table.footer and table.rows:
         body.insert(len(table.rows), rule)
-    lines = [printable(table.title), head, rule, *body, _wrapped(table.note)]
-    return "\n".join(line for line in lines if line)
+    written = [printable(table.title), head, rule, *body, _wrapped(table.note)]
+    return "\n".join(line for line in written if line)
 
 
 # What Markdown reads as formatting, and the parts of an address that would make it a link.
@@ -153,17 +186,11 @@ def _markdown_text(text: str) -> str:
 
 
 def as_markdown(table: Table) -> str:
-    def write(cell: Cell) -> str:
-        text = _markdown_text(cell.text)
-        return f"**{text}**" if cell.bold else text
-
-    rows = [
-        [column.heading for column in table.columns],
-        ["---:" if column.show else "---" for column in table.columns],
-        *([write(cell) for cell in row] for row in table.cells()),
-    ]
-    lines = "\n".join(f"| {' | '.join(row)} |" for row in _aligned(table, rows))
-    return f"**{_markdown_text(table.title)}**\n\n{lines}\n\n{_markdown_text(table.note)}".rstrip()
+    grid = table.grid(_markdown_text, bold="**%s**")
+    grid.insert(1, ["---:" if table.is_number(column) else "---" for column in table.columns])
+    body = "\n".join(f"| {' | '.join(row)} |" for row in _aligned(table, grid))
+    title, caption = _markdown_text(table.title), _markdown_text(table.caption)
+    return f"**{title}**\n\n{body}\n\n{caption}".rstrip()
 
 
 _LATEX = str.maketrans(
@@ -191,20 +218,11 @@ def _latex_text(text: str) -> str:
 
 def as_latex(table: Table) -> str:
     """A float that needs the booktabs package."""
-
-    def write(cell: Cell) -> str:
-        text = _latex_text(cell.text)
-        return rf"\textbf{{{text}}}" if cell.bold else text
-
-    def line(cells: Iterable[Cell]) -> str:
-        return " & ".join(map(write, cells)) + r" \\"
-
-    body = [line(row) for row in table.cells()]
+    head, *body = (" & ".join(row) + r" \\" for row in table.grid(_latex_text, r"\textbf{%s}"))
     if table.footer:
         body.insert(len(table.rows), r"\midrule")
-    headings = line(Cell(column.heading) for column in table.columns)
-    caption = _latex_text(f"{table.title}. {table.note}".strip())
-    alignment = "".join("r" if column.show else "l" for column in table.columns)
+    caption = _latex_text(f"{table.title}. {table.caption}".strip())
+    alignment = "".join("r" if table.is_number(column) else "l" for column in table.columns)
     return "\n".join(
         [
             r"\begin{table}",
@@ -212,7 +230,7 @@ def as_latex(table: Table) -> str:
             rf"\caption{{{caption}}}",
             rf"\begin{{tabular}}{{{alignment}}}",
             r"\toprule",
-            re.sub(r"ERDE(\d+)", r"ERDE$_{\1}$", headings),
+            re.sub(r"ERDE(\d+)", r"ERDE$_{\1}$", head),
             r"\midrule",
             *body,
             r"\bottomrule",
@@ -228,13 +246,8 @@ def as_csv(table: Table) -> str:
     def write(value: object) -> str:
         return csv_field(printable(value) if isinstance(value, str) else value)
 
-    keys = [column.key for column in table.columns]
-    rows: list[list[Any]] = [keys, *([row.get(key) for key in keys] for row in table.rows)]
-    return "\n".join(",".join(map(write, row)) for row in rows)
-
-
-def as_json(result: object) -> str:
-    return json.dumps(result, indent=2)
+    body = [[write(row.get(column)) for column in table.columns] for row in table.rows]
+    return "\n".join(",".join(row) for row in [table.columns, *body])
 
 
 def render(tables: Iterable[Table], form: str) -> str:
@@ -244,14 +257,3 @@ def render(tables: Iterable[Table], form: str) -> str:
 
 def paragraph(text: str, form: str) -> str:
     return {"table": _wrapped, "markdown": _markdown_text, "latex": _latex_text}[form](text)
-
-
-def _aligned(table: Table, rows: list[list[str]]) -> list[list[str]]:
-    widths = [max(map(len, texts)) for texts in zip(*rows, strict=True)]
-    return [
-        [
-            text.rjust(width) if column.show else text.ljust(width)
-            for text, width, column in zip(row, widths, table.columns, strict=True)
-        ]
-        for row in rows
-    ]

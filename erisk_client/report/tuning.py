@@ -1,29 +1,17 @@
 """What `erisk train` and `erisk tune` found, as tables."""
 
 from erisk_client.lineup.models import Models, in_words
-from erisk_client.report.tables import Column, Table, count, fixed
+from erisk_client.report.tables import Table
 from erisk_client.training.tuning import Candidate, Tuning
 
-_MEASURES = [
-    Column("f_latency", "F-latency", fixed(3)),
-    Column("f1", "F1", fixed(3)),
-    Column("erde5", "ERDE5", fixed(3)),
-    Column("erde50", "ERDE50", fixed(3)),
-]
-_COLUMNS = [
-    Column("run", "Run", count),
-    Column("scorer", "Scorer"),
-    Column("expected", "Expected", fixed(3)),
-    *_MEASURES,
-    Column("policy", "Best policy"),
-    Column("varied", "Settings that vary"),
-]
+_MEASURES = ["f_latency", "f1", "erde5", "erde50"]
+_COLUMNS = ["run", "scorer", "expected", *_MEASURES, "policy", "varied"]
 
 
 def training_table(models: Models) -> Table:
     measures = {row["run"]: row for row in models.measures}
     rows = [run | measures.get(n, {"run": n}) for n, run in enumerate(models.describe())]
-    columns = [Column("run", "Run", count), Column("name", "Name"), Column("scorer", "Scorer")]
+    columns = ["run", "name", "scorer"]
     notes = []
     if measures:
         columns += _MEASURES
@@ -31,14 +19,14 @@ def training_table(models: Models) -> Table:
         notes.append("on those, so its figures are a little too good.")
     if len(measures) < len(rows):
         notes.append("--folds 5 also measures runs that have no aim, bar EARLIEST's own policy.")
-    return Table("Runs", [*columns, Column("policy", "Policy")], rows, note=" ".join(notes))
+    return Table("Runs", [*columns, "policy"], rows, note=" ".join(notes))
 
 
 def tuning_tables(tuning: Tuning, joined: bool = False) -> list[Table]:
     """One for each aim or, as CSV needs, one for all."""
     if joined:
         rows = [_row(tuning, each) | {"aim": each.aim} for each in tuning.candidates]
-        return [Table("Candidates", [Column("aim", "Aim"), *_COLUMNS], rows)]
+        return [Table("Candidates", ["aim", *_COLUMNS], rows)]
     tables = []
     for aim in dict.fromkeys(candidate.aim for candidate in tuning.candidates):
         found = [candidate for candidate in tuning.candidates if candidate.aim == aim]

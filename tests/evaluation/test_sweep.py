@@ -4,7 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from erisk_client import evaluate
-from erisk_client.evaluation.decisions import PENALTY, decision_measures
+from erisk_client.evaluation import PENALTY
+from erisk_client.evaluation.decisions import decision_measures
 from erisk_client.evaluation.truth import match_labels
 from erisk_client.report.failures import SentScores, read_scores, sweep
 from erisk_client.store.snapshot import snapshot
@@ -18,7 +19,7 @@ def test_equals_alerting_one_subject_at_a_time(seed):
     scores = random.integers(0, 6, (5, 8)).astype(float)
     could_alert = random.random(scores.shape) < 0.7
     positive = np.arange(8) < 3
-    swept = sweep(SentScores(np.arange(5), scores, could_alert, None), positive, PENALTY)
+    swept = sweep(SentScores(scores, could_alert, None), positive, PENALTY)
 
     def delay(subject, threshold):
         for number in range(5):

@@ -4,7 +4,6 @@ import stat
 
 import lxml.html
 import pytest
-from matplotlib.figure import Figure
 from scipy.special import expit
 
 from erisk_client import Comment, Corpus, Thread, train
@@ -179,9 +178,7 @@ def test_a_subject_that_was_never_scored_stretches_no_axis(cli, tmp_path):
         assert sweep(read_scores(campaign, 0, truth), truth.positive, 0.01).thresholds[0] == 0.2
         plots = [trajectories(campaign, truth), against_threshold(read_why(campaign, "ash", 0))]
     for plot in plots:
-        figure = Figure()
-        plot.draw(figure, False)
-        assert figure.axes[0].get_ylim()[0] > -1
+        assert plot.draw().axes[0].get_ylim()[0] > -1
 
 
 def test_the_conversation_is_shown_with_the_subjects_words_set_apart(cli, quick_models, tmp_path):

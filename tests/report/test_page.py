@@ -5,12 +5,10 @@ import stat
 import lxml.html
 import numpy as np
 import pytest
-from matplotlib.figure import Figure
 from PIL import Image
 
-from erisk_client.evaluation.campaign import RunMeasures
-from erisk_client.evaluation.truth import match_labels
-from erisk_client.report.failures import SentScores, failures
+from erisk_client.evaluation.campaign import read_measures
+from erisk_client.report.failures import SentScores, nearest_miss
 from erisk_client.report.figures import rankings, trajectories
 from erisk_client.store.snapshot import snapshot
 from tests.report.browser import in_chromium
@@ -102,22 +100,17 @@ def test_failures_come_with_commands_that_work_and_incidents_are_listed(cli, tmp
     assert "missed round 1" in page.xpath("//*[@id='results']")[0].text_content()
 
 
-def test_a_miss_is_shown_in_a_round_in_which_the_policy_could_alert(db):
+def test_a_miss_is_shown_in_a_round_in_which_the_policy_could_alert():
     scores = np.array([[0.9, 0.9], [0.3, 0.2], [0.4, 0.1]])
     could_alert = np.array([[False, False], [True, False], [True, False]])
-    sent = SentScores(np.arange(3), scores, could_alert, 0.5)
-    run = RunMeasures(0, "patient", delays=np.array([0, 0]), decisions={})
-    with snapshot(db) as campaign:
-        truth = match_labels(campaign, LABELS).only({"ash", "birch"})
-        (missed,) = failures(campaign, truth, run, sent, posts=False).tables
-    assert {row["subject"]: row["round"] for row in missed.rows} == {"ash": 2, "birch": 0}
+    sent = SentScores(scores, could_alert, 0.5)
+    assert (nearest_miss(sent, 0), nearest_miss(sent, 1)) == (2, 0)
 
 
 def test_a_threshold_that_any_score_passes_stretches_no_axis(cli, tmp_path):
     db = write_campaign(tmp_path / "c.db", thresholds=(-1e30, 0.9))
-    figure = Figure()
     with snapshot(db) as campaign:
-        trajectories(campaign, None).draw(figure, False)
+        figure = trajectories(campaign, None).draw()
     for axes in figure.axes:
         assert axes.get_ylim() == pytest.approx((0.1, 0.95), abs=0.1)
     text = cli("explain", "ash", "--db", db).out
@@ -127,9 +120,8 @@ def test_a_threshold_that_any_score_passes_stretches_no_axis(cli, tmp_path):
 
 def test_the_ranking_plot_puts_high_scores_on_the_right(tmp_path):
     db = write_campaign(tmp_path / "c.db", [{f"s{n}": n / 100 for n in range(20)}])
-    with snapshot(db) as campaign:
-        truth = match_labels(campaign, {f"s{n}": int(n >= 16) for n in range(20)})
-        (tmp_path / "plot.png").write_bytes(rankings(campaign, truth).render("png"))
+    measured = read_measures({"": db}, {f"s{n}": int(n >= 16) for n in range(20)}, resamples=0)
+    (tmp_path / "plot.png").write_bytes(rankings(measured).render("png"))
     pixels = np.asarray(Image.open(tmp_path / "plot.png").convert("RGB"))
     blue, pale = (
         np.flatnonzero((pixels == c).all(-1).any(0)) for c in ([0, 114, 178], [230, 234, 238])

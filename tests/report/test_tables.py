@@ -6,19 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from erisk_client.report.tables import (
-    Column,
-    Table,
-    as_csv,
-    as_latex,
-    as_markdown,
-    as_text,
-    duration,
-    fixed,
-    round_list,
-)
+from erisk_client.report.measures import round_list
+from erisk_client.report.tables import Table, as_csv, as_latex, as_markdown, as_text, duration
 
-COLUMNS = [Column("name", "Name"), Column("f1", "F1", fixed(2))]
+COLUMNS = ["name", "f1"]
 NAMES = st.text(st.sampled_from("\\{}$&#^_%~|<>[]*`\n\r\t\x1b\u202e=+-@'\",a é"), min_size=1)
 
 
@@ -33,7 +24,7 @@ def test_a_name_never_changes_a_tables_structure(name):
     assert len(text) == 4
     assert all(line.isprintable() for line in text)
 
-    cell = as_latex(table_of(name)).splitlines()[7].removesuffix(r" & 0.50 \\")
+    cell = as_latex(table_of(name)).splitlines()[7].removesuffix(r" & 0.500 \\")
     harmless = (
         r"\\text(backslash|asciitilde|asciicircum|less|greater|bar)\{\}|\\[&%$#_{}]|\{[][*]\}"
     )

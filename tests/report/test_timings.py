@@ -1,8 +1,9 @@
 import csv
+from typing import get_args
 
 import pytest
 
-from erisk_client.report.timing_tables import VIEWS
+from erisk_client.cli.reports import TimingTable
 from erisk_client.store import schema
 from tests.report.campaigns import LAUNCHES, add_rows, write_campaign
 
@@ -147,4 +148,6 @@ def test_the_statement_for_a_paper(cli, tmp_path):
 def test_no_rounds_yet(cli, empty_db):
     assert cli("timings", "--db", empty_db).out == "No time has been recorded yet.\n"
     assert cli("timings", "--db", empty_db, "--json").json["stages"]["network"] == 0
-    assert all(cli("timings", "--db", empty_db, "--by", by).code == 0 for by in VIEWS)
+    assert all(
+        cli("timings", "--db", empty_db, "--by", by).code == 0 for by in get_args(TimingTable)
+    )
