@@ -12,9 +12,13 @@ from erisk_client.errors import InputError
 OWNER_ONLY = 0o600
 
 
+def nearest_folder(path: Path) -> Path:
+    return next(parent for parent in path.resolve().parents if parent.exists())
+
+
 def check_writable(path: Path) -> None:
     """Refuse a place where nothing can be made. Only trying tells, on a network disk."""
-    folder = next(parent for parent in path.resolve().parents if parent.exists())
+    folder = nearest_folder(path)
     try:
         tempfile.TemporaryDirectory(prefix=".erisk-", dir=folder).cleanup()
     except OSError as error:

@@ -37,7 +37,9 @@ def versions() -> dict[str, str]:
 
 
 def hardware() -> Hardware:
-    return Hardware(_processor(), _cores(), _memory(), _gpu())
+    # A cluster gives a job only some of a machine's cores.
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return Hardware(_processor(), cores, psutil.virtual_memory().total, _gpu())
 
 
 def peak_memory() -> int:
@@ -57,18 +59,6 @@ def _processor() -> str:
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()
     return platform.processor() or platform.machine()
-
-
-def _cores() -> int:
-    """A cluster gives a job only some of a machine's cores."""
-    if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
-@cache
-def _memory() -> int:
-    return int(psutil.virtual_memory().total)
 
 
 def _gpu() -> str:

@@ -2,20 +2,19 @@
 
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, select
+from sqlalchemy import select
 
 from erisk_client import files
-from erisk_client.campaign.log import Log
-from erisk_client.campaign.timing_log import TimingLog
+from erisk_client.campaign.launch import Launch
 from erisk_client.errors import InputError
 from erisk_client.lab.delivery.state import DeliveryState, Outcome
 from erisk_client.lab.wire import DECISIONS
 from erisk_client.store import schema
+from erisk_client.store.disk import beside
+from erisk_client.store.read import Reader
 from erisk_client.store.snapshot import incident_line
 
 
@@ -36,27 +35,21 @@ class _Saved(msgspec.Struct):
 
 
 class StoredDeliveryLog:
-    def __init__(
-        self,
-        db: Path,
-        connection: Connection,
-        timing_log: TimingLog,
-        log: Log,
-        notify: Callable[[str], None],
-    ) -> None:
-        self._db = db
-        self._timing_log = timing_log
-        self._log = log
+    """A `DeliveryLog` whose rows join the timing log's commits."""
+
+    def __init__(self, launch: Launch, notify: Callable[[str], None]) -> None:
+        self._launch = launch
         self._notify = notify
-        saved = _load(connection, db)
+        self._timing_log = launch.timing_log
+        self.request = launch.timing_log.request
+        self.pause = launch.timing_log.pause
+        self.commit = launch.timing_log.commit
+        saved = _load(launch.store)
         self.state = saved.state if saved else DeliveryState()
         self._epoch = (saved.campaign_time_now() if saved else 0) - time.monotonic()
 
     def now(self) -> float:
         return self._epoch + time.monotonic()
-
-    def request(self, run: int | None) -> AbstractContextManager[None]:
-        return self._timing_log.request(run)
 
     def served(self, number: int | None) -> None:
         self._timing_log.round = number
@@ -71,27 +64,21 @@ class StoredDeliveryLog:
         row = (self._timing_log.launch_id, number, run, time.time(), kind, detail)
         self._timing_log.add(schema.incidents, row)
         message = incident_line(kind, number, run, detail)
-        self._log.event("warning", message, kind=kind, round=number, run=run)
+        self._launch.log.event("warning", message, kind=kind, round=number, run=run)
         if kind == "stale":
             self._notify(message)
 
     def keep_reply(self, body: bytes) -> str:
-        path = self._db.with_name(f"{self._db.name}.unreadable-reply")
+        path = beside(self._launch.store.path, ".unreadable-reply")
         try:
             files.save(path, [body])
         except InputError as error:
             return f"it could not be kept: {error}"
         return f"it is kept in {path}, which may hold posts"
 
-    def commit(self) -> None:
-        self._timing_log.commit()
 
-    async def pause(self, seconds: float, reason: str) -> None:
-        await self._timing_log.pause(seconds, reason)
-
-
-def _load(connection: Connection, db: Path) -> _Saved | None:
-    text = connection.scalar(select(schema.delivery_state.c.state))
+def _load(store: Reader) -> _Saved | None:
+    text = store.connection.scalar(select(schema.delivery_state.c.state))
     if text is None:
         return None
     try:
@@ -101,7 +88,7 @@ def _load(connection: Connection, db: Path) -> _Saved | None:
         return msgspec.convert(saved, _Saved, str_keys=True)
     except (ValueError, TypeError, KeyError, AttributeError):
         raise InputError(
-            f"{db}: its table delivery_state is damaged. Delete that table's row with sqlite3;"
+            f"{store.path}: its table delivery_state is damaged. Delete its row with sqlite3;"
             " answers in doubt are then given a whole settling time again"
         ) from None
 

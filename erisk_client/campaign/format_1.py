@@ -1,6 +1,9 @@
 """Reading the state of a campaign of format 1, which recorded neither its layout nor its parts."""
 
+from pathlib import Path
+
 import numpy as np
+from sqlalchemy import select
 
 from erisk_client.engine.engine import Engine
 from erisk_client.errors import EriskError
@@ -44,10 +47,11 @@ def fits_format_1(engine: Engine, reader: Reader, models: Models) -> bool:
 def state_format_of_1(reader: Reader, models: Models) -> StateFormat:
     """As the old model folder tells, if it is there."""
     nothing_to_keep = StateFormat([], {})
-    fingerprint, folder = reader.stored_models()
+    query = select(schema.campaign.c.fingerprint, schema.campaign.c.models)
+    fingerprint, folder = reader.connection.execute(query).one()
     try:
         if models.fingerprint != fingerprint:
-            models = Models.load(folder, allow_code=models.code.allowed)
+            models = Models.load(Path(folder), allow_code=models.code.allowed)
         engine = Engine(models, only=())
         if models.fingerprint != fingerprint or not fits_format_1(engine, reader, models):
             return nothing_to_keep

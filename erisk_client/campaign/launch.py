@@ -24,7 +24,6 @@ from erisk_client.retry import current_retries
 from erisk_client.store import schema
 from erisk_client.store.disk import DamagedError, beside
 from erisk_client.store.identity import Identity
-from erisk_client.store.read import Reader
 from erisk_client.store.write import Writer, open_writing
 from erisk_client.versions import versions
 
@@ -44,72 +43,62 @@ class Ending(NamedTuple):
 
 class Launch:
     def __init__(
-        self, writer: Writer, models: Models, identity: Identity, log: Log, started: float
+        self, store: Writer, models: Models, identity: Identity, log: Log, started: float
     ) -> None:
-        self.writer = writer
-        self.reader = Reader(writer.connection, writer.path)
-        self.timing_log = TimingLog(writer, log, started)
-        self.last_round = self.reader.last_round()
-        self.adopted = True
-        """False while the database still names the old server or token. See `adopt`."""
-        self.may_be_behind = schema.COPY in self.reader.marks()
-        """Whether this is a copy that has played no round, so that more may have been sent."""
-        self._models = models
+        self.store = store
+        self.models = models
+        self.log = log
+        self.timing_log = TimingLog(store, log, started)
+        self.progress = RoundProgress(store, log, self.timing_log)
+        self.rounds = len(store.round_numbers())
+        self.adopted = False
+        """Whether the database names this launch's server and token."""
         self._identity = identity
-        self._log = log
-        self._progress = RoundProgress(writer, log, writer.next_launch(), self.timing_log.now)
-        self._checkpoints = Cache(beside(writer.path, ".round"))
-        self._round_began = started
-
-    @property
-    def rounds(self) -> int:
-        return 0 if self.last_round is None else self.last_round + 1
-
-    @property
-    def progressed(self) -> float:
-        """When a subject or a round was last finished, or else when the launch started."""
-        return self._progress.latest
+        self._checkpoints = Cache(beside(store.path, ".round"))
 
     def adopt(self) -> None:
         """Store this launch's server and token as the campaign's."""
+        folder = str(self.models.folder.resolve())
         with self.timing_log.transaction():
-            self._claim()
+            self.store.claim(self._identity, folder, runs_of(self.models))
         self.adopted = True
+
+    def load(self) -> None:
+        """Make the engine, with the state that the last stored round left."""
+        services = Services(self._checkpoints, reply_cache(), self.progress, current_retries())
+        self.engine = Engine(self.models, services)
+        restore(self.engine, self.store, self.models)
+        # What made the stored state must stay on record, so that a rebuild sees any change.
+        if not self.rounds or self.store.state_format() is None:
+            with self.timing_log.transaction():
+                self.store.put_state_format(self.engine.layout, self.models.fingerprints)
+        self.timing_log.lap()
+        self.timing_log.stage = "other"
+        self._round_began = self.timing_log.now()
 
     def play(self, number: int, writings: Sequence[Writing], status: str) -> Step:
         """Step a round, and commit it with its answers in this status."""
         with self._stepping(number):
             step = self.engine.step(writings)
-        self.commit(number, writings, step, status)
+        self._commit(number, writings, step, status)
         return step
 
     async def play_async(self, number: int, writings: Sequence[Writing], status: str) -> Step:
         """`play` off the event loop. If cancelled, it ends within seconds though a call hangs."""
         with self._stepping(number):
             step = await self.engine.step_async(writings)
-        self.commit(number, writings, step, status)
+        self._commit(number, writings, step, status)
         return step
 
-    def commit(self, number: int, writings: Sequence[Writing], step: Step, status: str) -> None:
-        """The round's one transaction: its writings, the state that it changed, its answers."""
-        self.timing_log.itemise(step.timings)
-        with self.timing_log.transaction():
-            self.writer.add_round(number, writings, step, status)
-            self._progress.store()
-            if self.may_be_behind:
-                self.writer.unmark(schema.COPY)
-        self.last_round, self.may_be_behind = number, False
-        self._checkpoints.clear()
-
     def report(self, step: Step) -> None:
-        now = self.timing_log.now()
+        now, number = self.timing_log.now(), self.rounds - 1
         seconds, self._round_began = now - self._round_began, now
         alerts = [int(answer.decisions.sum()) for answer in step.answers]
-        self._log.event(
+        self.log.event(
             "round",
-            f"round {self.last_round}: {len(step.active)} of {len(self.engine.subjects)} subjects"
+            f"round {number}: {len(step.active)} of {len(self.engine.subjects)} subjects"
             f" wrote, alerts by run {'/'.join(map(str, alerts))}, {seconds:.2f} s",
-            round=self.last_round,
+            round=number,
             active=len(step.active),
             alerts=alerts,
             seconds=round(seconds, 4),
@@ -119,30 +108,8 @@ class Launch:
         ending = Ending(finished, self.rounds)
         state = "finished" if finished else "paused"
         self.timing_log.stand(state, "" if finished else "--max-rounds was reached")
-        self._log.event(state, str(ending), rounds=self.rounds)
+        self.log.event(state, str(ending), rounds=self.rounds)
         return ending
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        """Record the launch and load the engine; afterwards, record why it stopped early."""
-        self._warn_of_new_versions()
-        with self.timing_log.transaction():
-            if self.adopted:
-                self._claim()
-            self._progress.store()
-        try:
-            with keeping_traceback(self.writer.path):
-                self._load()
-                gc.freeze()  # Or each full collection, every few rounds, walks all the libraries.
-                yield
-        except BaseException as error:
-            with suppress(Exception):  # The disk may be full; the first error is the one to tell.
-                self.timing_log.stand("stopped", _reason(error))
-                with self.writer.transaction():
-                    self._progress.store()
-            raise
-        finally:
-            gc.unfreeze()
 
     @contextmanager
     def _stepping(self, number: int) -> Iterator[None]:
@@ -150,47 +117,23 @@ class Launch:
         self.timing_log.lap()
         self.timing_log.stage = "predict"
         try:
-            with self._progress.of_round(number):
+            with self.progress.of_round(number):
                 yield
         except BaseException:
-            for part, lost in list(self._progress.lost.items()):
-                self.timing_log.itemise([Timing("timeouts", part, lost.seconds)])
-                self.timing_log.add(schema.usage, (number, part, "retries", lost.retries))
+            for part, (retries, seconds) in list(self.progress.lost.items()):
+                self.timing_log.itemise([Timing("timeouts", part, seconds)])
+                self.timing_log.add(schema.usage, (number, part, "retries", retries))
             raise
         self.timing_log.stage = "other"
 
-    def _claim(self) -> None:
-        models = self._models
-        self.writer.claim(self._identity, str(models.folder.resolve()), runs_of(models))
-
-    def _load(self) -> None:
-        services = Services(self._checkpoints, reply_cache(), self._progress, current_retries())
-        self.engine = Engine(self._models, services)
-        restore(self.engine, self.reader, self._models)
-        # What made the stored state must stay on record, so that a rebuild sees any change.
-        if not self.rounds or self.reader.state_format() is None:
-            with self.timing_log.transaction():
-                self.writer.put_state_format(self.engine.layout, self._models.fingerprints)
-        self.timing_log.lap()
-        self.timing_log.stage = "other"
-        self._round_began = self.timing_log.now()
-
-    def _warn_of_new_versions(self) -> None:
-        earlier = self.reader.launch_details()
-        if not earlier or not self.rounds:
-            return
-        before, now = earlier[max(earlier)].versions, versions()
-        changes = [
-            f"{library} {before[library]} to {now[library]}"
-            for library in before
-            if now.get(library, before[library]) != before[library]
-        ]
-        if changes:
-            self._log.event(
-                "warning",
-                f"libraries have changed since the last launch ({', '.join(changes)}),"
-                " so scores from here on may differ from what the old ones would give",
-            )
+    def _commit(self, number: int, writings: Sequence[Writing], step: Step, status: str) -> None:
+        """The round's one transaction: its writings, the state that it changed, its answers."""
+        self.timing_log.itemise(step.timings)
+        with self.timing_log.transaction():
+            self.store.add_round(number, writings, step, status)
+            self.progress.store()
+        self.rounds = number + 1
+        self._checkpoints.clear()
 
 
 @contextmanager
@@ -202,20 +145,49 @@ def launching(
     started: float | None,
     same_campaign: bool = False,
 ) -> Iterator[Launch]:
-    """`started` is when the caller began to load the models, which is part of start-up.
+    """Record a launch and load its engine; afterwards, record why it stopped early.
 
-    With `same_campaign` another server or token is let in, but stored only by `Launch.adopt`.
+    `started` is when the caller began to load the models, which is part of start-up. With
+    `same_campaign` another server or token is let in, but stored only by `Launch.adopt`.
     """
     started = started or time.time()
     with open_writing(db) as connection, log.showing():
-        adopted = identity.verify(connection, db, same_campaign)
+        same_source = identity.verify(connection, db, same_campaign)
         launch = Launch(Writer(connection, db), models, identity, log, started)
-        launch.adopted = adopted
-        with launch.running():
-            doing = f"resuming after round {launch.last_round}" if launch.rounds else "starting"
-            runs = f"{len(models.runs)} run{'s' * (len(models.runs) != 1)}"
-            log.event("launch", f"{doing}: {runs}, {identity.source}, {db}")
-            yield launch
+        _warn_of_new_versions(launch)
+        if same_source:
+            launch.adopt()
+        with launch.timing_log.transaction():
+            launch.progress.store()
+        try:
+            with keeping_traceback(db):
+                launch.load()
+                gc.freeze()  # Or each full collection, every few rounds, walks all the libraries.
+                doing = f"resuming after round {launch.rounds - 1}" if launch.rounds else "starting"
+                runs = f"{len(models.runs)} run{'s' * (len(models.runs) != 1)}"
+                log.event("launch", f"{doing}: {runs}, {identity.source}, {db}")
+                yield launch
+        except BaseException as error:
+            with suppress(Exception):  # The disk may be full; the first error is the one to tell.
+                launch.timing_log.stand("stopped", _reason(error))
+                launch.progress.commit()
+            raise
+        finally:
+            gc.unfreeze()
+
+
+def _warn_of_new_versions(launch: Launch) -> None:
+    earlier = launch.store.details
+    if not earlier or not launch.rounds:
+        return
+    before, now = earlier[max(earlier)].versions, versions()
+    changed = [name for name in before if name in now and now[name] != before[name]]
+    if changes := ", ".join(f"{name} {before[name]} to {now[name]}" for name in changed):
+        launch.log.event(
+            "warning",
+            f"libraries have changed since the last launch ({changes}),"
+            " so scores from here on may differ from what the old ones would give",
+        )
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """A live campaign: fetch a round, step the engine, commit, deliver, and again."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Collection, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -11,7 +12,7 @@ from typing import Any
 
 from erisk_client.campaign.delivery_log import StoredDeliveryLog
 from erisk_client.campaign.launch import Ending, Launch, check_max_rounds, launching
-from erisk_client.campaign.log import Log, LogFormat, notifying
+from erisk_client.campaign.log import Log, notifying
 from erisk_client.campaign.settings import settings_in_force
 from erisk_client.engine.state import Answer
 from erisk_client.errors import InputError, TryAgainError
@@ -20,12 +21,12 @@ from erisk_client.lab.delivery.courier import Courier, Pending
 from erisk_client.lab.settings import Settings
 from erisk_client.lab.wire import Round, encode_answer
 from erisk_client.lineup.models import Models, as_models
-from erisk_client.retry import Retries, using_retries
 from erisk_client.signals import Stopped, on_signals
 from erisk_client.store.identity import Identity, stored_protocol
-from erisk_client.store.schema import MISSED, NEW
+from erisk_client.store.schema import COPY, MISSED, NEW
 from erisk_client.store.snapshot import Snapshot, incident_summary
 
+HEARTBEAT_SECONDS = 5.0
 QUIET_SECONDS = 3600.0
 """How long a campaign may make no progress before the team is notified."""
 
@@ -77,66 +78,29 @@ def run(
     Example:
         finished, rounds = run("models", "campaign.db", env_file="deploy.env")
     """
+    check_max_rounds(max_rounds)
     started = started or time.time()
     settings |= {"db": db, "server": server, "token": token, "protocol": protocol}
     with settings_in_force(settings, env_file) as environment, notifying(environment) as notify:
-        path = environment.require("db")
-        lab_settings = environment.lab_settings(stored_protocol(path))
-        return run_campaign(
-            as_models(models or environment.require("models"), environment.allow_code),
-            lab_settings,
-            path,
-            max_rounds=max_rounds,
-            max_time=environment.max_time,
-            resend=resend,
-            same_campaign=same_campaign,
-            accept_gap=accept_gap,
-            log_format=environment.log_format,
-            notify=notify,
-            started=started,
-        )
+        path, log = environment.require("db"), Log(environment.log_format)
+        lab = environment.lab_settings(stored_protocol(path))
+        loaded = as_models(models or environment.require("models"), environment.allow_code)
+        with launching(path, loaded, identify(lab, loaded), log, started, same_campaign) as launch:
+            if lab.exposed:
+                log.event("warning", "the server is plain http: token and posts travel unencrypted")
+            campaign = _LiveCampaign(launch, lab, notify, accept_gap)
+            deadline = started + (environment.max_time or math.inf)
+            return _run_until_stopped(campaign.play(max_rounds, resend), deadline)
 
 
-def run_campaign(
-    models: Models,
-    settings: Settings,
-    db: Path,
-    *,
-    max_rounds: int | None = None,
-    max_time: float | None = None,
-    resend: Collection[int] = (),
-    same_campaign: bool = False,
-    accept_gap: bool = False,
-    log_format: LogFormat = LogFormat.AUTO,
-    notify: Callable[[str], None] = lambda message: None,
-    started: float | None = None,
-) -> Ending:
-    """Run a campaign with exactly these settings. Unlike `run`, it reads no ERISK_ variable."""
-    check_max_rounds(max_rounds)
-    log, started = Log(log_format), started or time.time()
-    identity = identify(settings, models)
-    with (
-        using_retries(Retries(settings.retry_wait, settings.retry_max_wait, settings.patience)),
-        launching(db, models, identity, log, started, same_campaign) as launch,
-    ):
-        if not settings.encrypted and not settings.local:
-            log.event("warning", "the server is plain http: the token and posts travel unencrypted")
-        campaign = _LiveCampaign(
-            launch, db, settings, len(models.runs), log, notify, max_rounds, resend, accept_gap
-        )
-        time_left = None if max_time is None else started + max_time - time.time()
-        return _run_until_stopped(campaign.play(), time_left)
-
-
-def _run_until_stopped(work: Coroutine[Any, Any, Ending], time_left: float | None) -> Ending:
-    """Run the work until it ends, or a signal or the time limit cancels it.
+def _run_until_stopped(work: Coroutine[Any, Any, Ending], deadline: float) -> Ending:
+    """Run the work until it ends, or a signal or the deadline cancels it.
 
     Its event loop has a thread of its own, since a notebook already runs a loop in this one.
     """
     loop, signals = asyncio.new_event_loop(), []
     task = loop.create_task(work)
-    if time_left is not None:
-        loop.call_later(time_left, task.cancel)
+    loop.call_later(deadline - time.time(), task.cancel)
 
     def run_loop() -> None:
         with asyncio.Runner(loop_factory=lambda: loop) as runner:
@@ -169,79 +133,57 @@ def identify(settings: Settings, models: Models) -> Identity:
 @dataclass
 class _LiveCampaign:
     launch: Launch
-    db: Path
     settings: Settings
-    runs: int
-    log: Log
     notify: Callable[[str], None]
-    max_rounds: int | None
-    resend: Collection[int]
     accept_gap: bool
 
-    async def play(self) -> Ending:
-        helpers = [
-            asyncio.create_task(each) for each in (self.launch.timing_log.beat(), self._watch())
-        ]
-        try:
-            return await self._run_rounds()
-        finally:
-            for helper in helpers:
-                helper.cancel()
-
-    async def _watch(self) -> None:
-        """Tell the team, once for each standstill."""
-        told_of = None
-        while True:
-            await asyncio.sleep(QUIET_SECONDS / 60)
-            since = self.launch.progressed
-            if self.launch.timing_log.now() - since >= QUIET_SECONDS and since != told_of:
-                told_of = since
-                waiting = self.launch.timing_log.reason or "see `erisk status`"
-                self.notify(
-                    f"no progress for an hour, after {self.launch.rounds} rounds: {waiting}"
-                )
-
-    async def _run_rounds(self) -> Ending:
+    async def play(self, max_rounds: int | None, resend: Collection[int]) -> Ending:
         launch = self.launch
-        record = StoredDeliveryLog(
-            self.db, launch.writer.connection, launch.timing_log, self.log, self.notify
-        )
-        async with connect(self.settings, runs=self.runs) as lab:
-            courier = Courier(
-                lab,
-                self.settings,
-                record,
-                record.state,
-                address_worked=launch.rounds > 0 and launch.adopted,
-                accept_gap=self.accept_gap,
-            )
-            launch.timing_log.lap("startup")
-            served = await self._begin(courier)
-            answered = 0
-            while served and answered != self.max_rounds:
-                await self._store_missed_rounds(served.number, record)
-                served = await self._answer(served, courier)
-                answered += 1
+        record = StoredDeliveryLog(launch, self.notify)
+        heartbeat = asyncio.create_task(self._beat())
+        try:
+            async with connect(self.settings, runs=len(launch.models.runs)) as lab:
+                worked = launch.rounds > 0 and launch.adopted
+                courier = Courier(lab, self.settings, record, record.state, worked, self.accept_gap)
+                launch.timing_log.lap("startup")
+                served = await self._begin(courier, resend)
+                answered = 0
+                while served and answered != max_rounds:
+                    await self._store_missed_rounds(served.number, record)
+                    served = await self._answer(served, courier)
+                    answered += 1
+        finally:
+            heartbeat.cancel()
         return self._end(finished=served is None)
 
-    async def _begin(self, courier: Courier) -> Round | None:
+    async def _beat(self) -> None:
+        """Keep long waits on disk, and tell the team once of each standstill."""
+        launch, told_of = self.launch, None
+        while True:
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+            launch.timing_log.beat()
+            since = launch.progress.latest
+            if launch.timing_log.now() - since >= QUIET_SECONDS and since != told_of:
+                told_of = since
+                waiting = launch.timing_log.reason or "see `erisk status`"
+                self.notify(f"no progress for an hour, after {launch.rounds} rounds: {waiting}")
+
+    async def _begin(self, courier: Courier, resend: Collection[int]) -> Round | None:
         """Settle what an earlier launch left. Returns the first round that is still to score."""
-        launch, last = self.launch, self.launch.last_round
-        for run in self.resend:
-            if last is None or run not in range(self.runs):
+        launch, store, last = self.launch, self.launch.store, self.launch.rounds - 1
+        for run in resend:
+            if not launch.rounds or run not in range(len(launch.models.runs)):
                 raise InputError(f"--resend {run}: this campaign has no answer of that run")
-        if last is None:
+        if not launch.rounds:
             return await courier.first_round()
-        answers = self._encoded(launch.reader.round_answers(last))
-        writings = launch.reader.round_writings(last)
-        pending = Pending(
-            last, writings, answers, launch.reader.statuses(last), launch.may_be_behind
-        )
+        answers, from_copy = self._encoded(store.round_answers(last)), COPY in store.marks()
+        writings = store.round_writings(last)
+        pending = Pending(last, writings, answers, store.statuses(last), from_copy)
         launch.timing_log.round = last
         if not launch.adopted:
             self._check_same_campaign(await courier.look(), pending)
             launch.adopt()
-        return await courier.resume(pending, self.resend)
+        return await courier.resume(pending, resend)
 
     def _check_same_campaign(self, served: Round | None, pending: Pending) -> None:
         subjects = {writing.subject for writing in served.writings} if served else set()
@@ -256,9 +198,7 @@ class _LiveCampaign:
             difference = "it has subjects that ours has never seen"
         else:
             return
-        raise InputError(
-            f"--same-campaign: this server's is not the one in {self.db}: {difference}"
-        )
+        raise InputError(f"--same-campaign: this server has another campaign: {difference}")
 
     async def _store_missed_rounds(self, number: int, record: StoredDeliveryLog) -> None:
         """Under --accept-gap. They are stored as rounds in which nobody wrote."""
@@ -271,10 +211,10 @@ class _LiveCampaign:
         number, writings, nameless = served
         if nameless:
             message = f"round {number}: left out {nameless} entries that name no subject"
-            self.log.event("warning", message, round=number)
+            self.launch.log.event("warning", message, round=number)
         step = await self.launch.play_async(number, writings, NEW)
-        pending = Pending(number, writings, self._encoded(step.answers), [NEW] * self.runs)
-        following = await courier.deliver(pending)
+        answers = self._encoded(step.answers)
+        following = await courier.deliver(Pending(number, writings, answers, [NEW] * len(answers)))
         self.launch.report(step)
         return following
 
@@ -283,14 +223,17 @@ class _LiveCampaign:
 
     def _end(self, finished: bool) -> Ending:
         self.launch.timing_log.commit()
-        campaign = Snapshot(self.db, self.launch.writer.connection)
-        incidents = campaign.incidents()
+        campaign = Snapshot(self.launch.store.path, self.launch.store.connection)
         had_finished = any(launch.state == "finished" for launch in campaign.launches)
         remark = ""
-        if summary := incident_summary(incident.kind for incident in incidents):
+        if summary := incident_summary(incident.kind for incident in campaign.incidents()):
             remark = f"the campaign has had {summary}; `erisk status` lists them"
-            self.log.event("warning", remark)
+            self.launch.log.event("warning", remark)
         ending = self.launch.end(finished)
         if finished and not had_finished:
             self.notify(f"{ending}; {remark}" if remark else str(ending))
         return ending
+
+
+def run_campaign(models: Models, settings: Settings, db: Path, **options: Any) -> Ending:
+    return run(models, db, notify="", **vars(settings), **options)

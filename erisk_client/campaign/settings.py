@@ -20,11 +20,11 @@ from erisk_client.lab.settings import SHORTEST_TOKEN, Secret, Settings
 from erisk_client.retry import Retries, using_retries
 from erisk_client.signals import on_signals
 
-_MAX_BYTES = 1_000_000
+_MAX_CHARACTERS = 1_000_000
 _ANOTHER_SETTING = re.compile(r"ERISK_[A-Z_]+\s*=", re.IGNORECASE)
 _RAW_VALUES = "ERISK_RAW_VALUES"
 
-Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class Environment(BaseModel):
@@ -36,14 +36,14 @@ class Environment(BaseModel):
     models: Path | None = None
     db: Path | None = None
     allow_code: bool = False
-    timeout: float = Settings.timeout
-    settle: float | None = Settings.settle
-    retry_wait: Seconds = Retries.first
-    retry_max_wait: Seconds = Retries.longest
-    patience: Seconds = Retries.patience
-    max_reply: float = Settings.max_reply
+    timeout: Positive = Settings.timeout
+    settle: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    retry_wait: Positive = Retries.first
+    retry_max_wait: Positive = Retries.longest
+    patience: Positive = Retries.patience
+    max_reply: Positive = Settings.max_reply
     parallel_posts: bool = Settings.parallel_posts
-    max_time: Seconds | None = None
+    max_time: Positive | None = None
     notify: SecretStr | None = None
     log_format: LogFormat = LogFormat.AUTO
 
@@ -56,10 +56,6 @@ class Environment(BaseModel):
     @classmethod
     def _from_home(cls, path: Path | None) -> Path | None:
         return path.expanduser() if path else None
-
-    @property
-    def retries(self) -> Retries:
-        return Retries(self.retry_wait, self.retry_max_wait, self.patience)
 
     def require(self, name: str) -> Any:
         value = getattr(self, name)
@@ -102,8 +98,9 @@ def settings_in_force(
     before = set(os.environ)
     environment = read_environment(options, Path(env_file) if env_file else None)
     from_file = set(os.environ) - before
+    retries = Retries(environment.retry_wait, environment.retry_max_wait, environment.patience)
     try:
-        with on_signals(), using_retries(environment.retries):
+        with on_signals(), using_retries(retries):
             yield environment
     finally:
         for key in from_file:
@@ -115,27 +112,27 @@ def read_environment(options: Mapping[str, Any], env_file: Path | None = None) -
     if os.environ.pop(_RAW_VALUES, None):
         _parse_raw_values()
     in_file = _given(_read_env_file(env_file)) if env_file else {}
-    names = {variable(name): name for name in Environment.model_fields}
-    from_file = {names[key]: text for key, text in in_file.items() if key in names}
     variables = {key.upper(): text for key, text in _given(os.environ).items()}
-    from_variables = {name: variables[key] for key, name in names.items() if key in variables}
-    from_options = {name: options[name] for name in names.values() if options.get(name) is not None}
-    for name, text in from_variables.items():
-        if _ANOTHER_SETTING.search(text):
-            raise InputError(f"{variable(name)} holds another setting; is a line break missing?")
+    values, sources = {}, {}
+    for name in Environment.model_fields:
+        key = variable(name)
+        if key in in_file:
+            values[name], sources[name] = in_file.pop(key), f"{env_file}: {key}"
+        if key in variables:
+            if _ANOTHER_SETTING.search(variables[key]):
+                raise InputError(f"{key} holds another setting; is a line break missing?")
+            values[name], sources[name] = variables[key], key
+        if options.get(name) is not None:
+            values[name], sources[name] = options[name], f"--{name.replace('_', '-')} ({key})"
     try:
-        environment = Environment.model_validate(from_file | from_variables | from_options)
+        environment = Environment.model_validate(values)
     except ValidationError as error:
         problem = error.errors()[0]
-        name = str(problem["loc"][0])
         expected = problem["msg"].removeprefix("Input ").partition(", unable")[0]
-        if name in from_options:
-            raise InputError(f"--{name.replace('_', '-')} ({variable(name)}) {expected}") from None
-        place = "" if name in from_variables else f"{env_file}: "
-        raise InputError(f"{place}{variable(name)} {expected}") from None
+        raise InputError(f"{sources[str(problem['loc'][0])]} {expected}") from None
     # Models read the rest, such as OPENAI_API_KEY, for themselves.
-    for key in in_file.keys() - names.keys():
-        os.environ.setdefault(key, in_file[key])
+    for key, text in in_file.items():
+        os.environ.setdefault(key, text)
     return environment
 
 
@@ -155,21 +152,17 @@ def _given(values: Mapping[str, str]) -> dict[str, str]:
 def _read_env_file(path: Path) -> dict[str, str]:
     """No message quotes a line, since any of them might be the token."""
     try:
-        with path.open("rb") as file:
-            content = file.read(_MAX_BYTES + 1)
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(_MAX_CHARACTERS + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    if len(content) > _MAX_BYTES:
+    if len(text) > _MAX_CHARACTERS:
         raise InputError(f"{path}: too large for an env file")
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
-    if "\0" in text:
-        raise InputError(f"{path}: is partly UTF-16, as PowerShell's >> writes; save it as UTF-8")
+    if "\0" in text or "\N{REPLACEMENT CHARACTER}" in text:
+        raise InputError(f"{path}: save it as UTF-8; PowerShell's > and >> write UTF-16")
     known = [variable(name) for name in Environment.model_fields]
     values = {}
-    for binding in parse_stream(io.StringIO(text, newline=None)):
+    for binding in parse_stream(io.StringIO(text)):
         place = f"{path}, line {_line_of(binding)}"
         if binding.error or (binding.key and binding.value is None):
             raise InputError(f"{place}: expected NAME=value, or a # comment")

@@ -67,10 +67,7 @@ def run(
     ] = None,
     resend: Annotated[
         list[int] | None,
-        Option(
-            metavar="RUN",
-            help="Resend this run's answer if its round is open. Repeatable.",
-        ),
+        Option(metavar="RUN", help="Resend this run's answer if its round is open. Repeatable."),
     ] = None,
     same_campaign: SameCampaign = False,
     accept_gap: Annotated[
@@ -150,8 +147,10 @@ def check(
     It checks the settings, the models, the disk, the cache, the database and the server.
     """
     from erisk_client.campaign.check import Check
+    from erisk_client.campaign.settings import read_environment
 
-    checking = Check(context.params, env_file, offline, test_message, same_campaign)
+    environment = read_environment(context.params, env_file)
+    checking = Check(environment, offline, test_message, same_campaign)
     problems = []
     for topic, verdict, message in checking.findings():
         print(f"{verdict:8}{topic:10}{printable(message)}", flush=True)

@@ -67,22 +67,15 @@ app.add_typer(corpus.app, name="corpus")
 app.add_typer(pan.app, name="pan")
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"erisk-client {version('erisk-client')}")
-        raise typer.Exit
-
-
-@app.callback()
+@app.callback(invoke_without_command=True)
 def _options(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
 ) -> None:
-    """The options that come before a command."""
+    if version:
+        from importlib import metadata
+
+        print(f"erisk-client {metadata.version('erisk-client')}")
+        raise typer.Exit
 
 
 def main() -> None:

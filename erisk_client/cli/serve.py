@@ -18,16 +18,12 @@ app = typer.Typer()
 
 @app.command()
 def serve(
+    context: typer.Context,
     corpus: Corpora,
     port: Annotated[int, Option(min=0, max=65535, help="0 picks a free port.")] = 8000,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     runs: Annotated[
-        int | None,
-        Option(
-            min=1,
-            max=5,
-            help="How many runs must answer. [default: the client's]",
-        ),
+        int | None, Option(min=1, max=5, help="How many runs must answer. [default: the client's]")
     ] = None,
     protocol: Annotated[Protocol, Option(help="What to send.")] = Protocol.DISCUSSIONS,
     kind: Annotated[Kind, Option(help="What to do with a run's second POST.")] = Kind.REJECT,
@@ -53,22 +49,10 @@ def serve(
         from erisk_client.lab.practice.hosting import practice_server
 
         served = read_corpus(corpus, by=by, day_first=day_first, quoted=quoted)
-        with practice_server(
-            served,
-            port=port,
-            host=host,
-            runs=runs,
-            protocol=protocol,
-            kind=kind,
-            delay=delay,
-            faults=faults,
-            seed=seed,
-            stall=stall,
-            one_doubt=one_doubt,
-            gzip=gzip,
-            token=os.environ.get("ERISK_PRACTICE_TOKEN") or None,
-            log=note,
-        ) as base:
+        options = dict(context.params, corpus=served, log=note)
+        del options["by"], options["day_first"], options["quoted"]
+        token = os.environ.get("ERISK_PRACTICE_TOKEN") or None
+        with practice_server(**options, token=token) as base:
             print(base, flush=True)
             note(
                 f"Serving {len(served.histories)} subjects for {served.rounds} rounds, as"

@@ -6,8 +6,8 @@ import ssl
 import zlib
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote
 
 import httpx
 
@@ -21,32 +21,25 @@ SEE_DOCS = "See docs/resuming.md"
 
 _CONNECT_SECONDS = 60
 _EXCERPT = 200
-_TURNED_AWAY = (408, 429, 503)
 
 
+@dataclass(eq=False, repr=False)
 class RequestError(Exception):
     """A request that did not get the lab's proper reply."""
 
-    def __init__(
-        self,
-        outcome: str,
-        detail: str = "",
-        *,
-        status: int = 0,
-        lasting: bool = False,
-        retry_after: float = 0,
-        unreadable: bytes | None = None,
-    ) -> None:
-        super().__init__(f"{outcome} ({detail})" if detail else outcome)
-        self.outcome = outcome
-        self.status = status
-        self.lasting = lasting
-        """Waiting will not fix it, unless the address has worked before: see `Poller`."""
-        self.retry_after = retry_after
-        self.unreadable = unreadable
-        """The body of a 200 that is not a round. It may hold posts."""
-        self.in_a_row = 1
-        """How often this request has now failed, as counted by whoever repeats it."""
+    outcome: str
+    detail: str = ""
+    status: int = 0
+    lasting: bool = False
+    """Waiting will not fix it, unless the address has worked before: see `Poller`."""
+    retry_after: float = 0
+    unreadable: bytes | None = None
+    """The body of a 200 that is not a round. It may hold posts."""
+    in_a_row: int = 1
+    """How often this request has now failed, as counted by whoever repeats it."""
+
+    def __post_init__(self) -> None:
+        self.args = (f"{self.outcome} ({self.detail})" if self.detail else self.outcome,)
 
     @property
     def refused(self) -> bool:
@@ -56,7 +49,7 @@ class RequestError(Exception):
     @property
     def turned_away(self) -> bool:
         """The server asked us to come back later, so it very likely filed nothing."""
-        return self.status in _TURNED_AWAY
+        return self.status in (408, 429, 503)
 
 
 def next_step(failure: RequestError, settings: Settings) -> str:
@@ -64,10 +57,8 @@ def next_step(failure: RequestError, settings: Settings) -> str:
     if failure.status in (401, 403):
         return "Check ERISK_TOKEN, and that the task is open to your team"
     if failure.status in (404, 405):
-        return (
-            "Check --server and ERISK_TOKEN, and whether the task needs"
-            f" --protocol {settings.protocol.other}"
-        )
+        other = settings.protocol.other
+        return f"Check --server and ERISK_TOKEN, and whether the task needs --protocol {other}"
     if failure.outcome == "tls failed":
         return "Check --server; SSL_CERT_FILE names a private authority's certificate"
     if 300 <= failure.status < 400:
@@ -114,23 +105,20 @@ def _http_client(settings: Settings) -> httpx.AsyncClient:
         ) from None
 
 
+@dataclass(repr=False)
 class Client:
-    def __init__(
-        self, http: httpx.AsyncClient, settings: Settings, secret: Secret, runs: int | None
-    ) -> None:
-        self._http = http
-        self._settings = settings
-        self._token = quote(settings.token, safe="+=")
-        self._secret = secret
-        self._runs = runs
-        self.stated_settle: float | None = None
+    _http: httpx.AsyncClient
+    _settings: Settings
+    _secret: Secret
+    _runs: int | None
+    stated_settle: float | None = None
+    """The settling time that the server has stated, as the practice server does."""
 
     async def fetch(self) -> wire.Round | None:
         protocol = self._settings.protocol
         headers = {RUNS_HEADER: str(self._runs)} if self._runs else {}
-        response, body = await self._request(
-            "GET", f"{protocol.endpoint}/{self._token}", headers=headers
-        )
+        path = f"{protocol.endpoint}/{self._secret.in_path}"
+        response, body = await self._request("GET", path, headers=headers)
         self._heed_practice_server(response.headers)
         body = self._secret.hide_in_round(body)
         try:
@@ -167,7 +155,7 @@ class Client:
 
         response, body = await self._request(
             "POST",
-            f"submit/{self._token}/{run}",
+            f"submit/{self._secret.in_path}/{run}",
             content=answer,
             headers={"Content-Type": "application/json"},
             extensions={"trace": trace},
@@ -191,7 +179,9 @@ class Client:
         except (TimeoutError, httpx.TimeoutException):
             failure = RequestError("timeout")
         except (httpx.ConnectError, httpx.ProxyError) as error:
-            failure = self._connect_failure(error)
+            detail = self._excerpt(str(error))
+            tls = "[SSL" in detail and "EOF" not in detail
+            failure = RequestError("tls failed" if tls else "no connection", detail, lasting=tls)
         except zlib.error:
             failure = RequestError("bad reply", "damaged gzip")
         except (httpx.HTTPError, httpx.InvalidURL, ssl.SSLError) as error:
@@ -219,31 +209,18 @@ class Client:
         return bytes(body)
 
     async def _status_failure(self, response: httpx.Response) -> RequestError:
-        status = response.status_code
-        failure = RequestError(
-            f"http {status}",
-            await self._explanation(response),
-            status=status,
-            retry_after=retry_after_seconds(response.headers.get("Retry-After", "")),
-        )
-        failure.lasting = response.is_redirect or failure.refused
-        return failure
-
-    async def _explanation(self, response: httpx.Response) -> str:
-        body = await self._read(response)
+        status, body, said = response.status_code, await self._read(response), ""
         if response.is_redirect:
             said = f"not following a redirect to {response.headers.get('Location', 'nowhere')}"
-        elif 400 <= response.status_code < 500 and not body.lstrip().startswith((b"<", b"[")):
+        elif response.is_client_error and not body.lstrip().startswith((b"<", b"[")):
             said = body[: 20 * _EXCERPT].decode(errors="replace")
-        else:
-            return ""
-        return " ".join(self._secret.hide(said).split())[:_EXCERPT]
+        failure = RequestError(f"http {status}", self._excerpt(said), status)
+        failure.lasting = response.is_redirect or failure.refused
+        failure.retry_after = retry_after_seconds(response.headers.get("Retry-After", ""))
+        return failure
 
-    def _connect_failure(self, error: Exception) -> RequestError:
-        detail = self._secret.hide(str(error))[:_EXCERPT]
-        if "[SSL" in detail and "EOF" not in detail:
-            return RequestError("tls failed", detail, lasting=True)
-        return RequestError("no connection", detail)
+    def _excerpt(self, text: str) -> str:
+        return " ".join(self._secret.hide(text).split())[:_EXCERPT]
 
 
 def _acknowledge_headers(response: httpx.Response) -> None:

@@ -1,7 +1,6 @@
 """How to reach the lab, how long to wait for it, and how to keep the token secret."""
 
 import logging
-import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from erisk_client.errors import InputError
 from erisk_client.lab.protocols import Protocol
+from erisk_client.retry import Retries
 
 MASK = "<token>"
 SHORTEST_TOKEN = 16
@@ -22,15 +22,15 @@ _EXAMPLE = "such as https://erisk.irlab.org/challenge-t2"
 
 @dataclass
 class Settings:
-    """Times are in seconds."""
+    """Times are in seconds. `Environment` has checked the numbers."""
 
     server: str
     token: str = field(repr=False)
     protocol: Protocol = Protocol.DISCUSSIONS
     timeout: float = 900
-    retry_wait: float = 5
-    retry_max_wait: float = 300
-    patience: float = 7 * 24 * 3600
+    retry_wait: float = Retries.first
+    retry_max_wait: float = Retries.longest
+    patience: float = Retries.patience
     max_reply: float = 256
     """In megabytes, unpacked."""
     parallel_posts: bool = False
@@ -43,16 +43,15 @@ class Settings:
         if not re.fullmatch(r"[!-~]+", self.token):
             raise InputError("ERISK_TOKEN is empty, or holds a space or a non-ASCII character")
         self.server = _base(self.server.strip(), self.token)
-        for name in ("timeout", "retry_wait", "retry_max_wait", "patience", "max_reply"):
-            if not 0 < getattr(self, name) < math.inf:
-                option = name.replace("_", "-")
-                raise InputError(f"--{option} (ERISK_{name.upper()}) must be a number above 0")
-        if self.settle is not None and not 0 <= self.settle < math.inf:
-            raise InputError("--settle (ERISK_SETTLE) must be a number, 0 or above")
 
     @property
     def encrypted(self) -> bool:
         return self.server.startswith("https:")
+
+    @property
+    def exposed(self) -> bool:
+        """Whether the token and the posts would cross a network as plain text."""
+        return not self.encrypted and not self.local
 
     @property
     def local(self) -> bool:
@@ -84,6 +83,7 @@ class Secret:
     """Keeps the token out of all that is shown or stored, however a server spells it."""
 
     def __init__(self, token: str) -> None:
+        self.in_path = quote(token, safe="+=")
         # Letters and digits survive any escaping; what lies between them, such as "+", may not.
         words = re.findall(r"[A-Za-z0-9]+", token) or [re.escape(token)]
         fragments = []

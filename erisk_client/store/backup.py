@@ -1,16 +1,17 @@
 """Copying a campaign into one file that needs no other beside it."""
 
 import sqlite3
-from contextlib import closing
+import time
+from contextlib import closing, suppress
 from pathlib import Path
 
-from erisk_client.errors import InputError
+from erisk_client.errors import EriskError, InputError
 from erisk_client.files import OWNER_ONLY, check_output, replacing
 from erisk_client.store import schema
 from erisk_client.store.connect import connect, driver_of, open_reading, read_consistently
 from erisk_client.store.disk import belongs_to, beside, translated
 from erisk_client.store.lock import is_running
-from erisk_client.store.migrations import add_mark
+from erisk_client.store.migrations import add_mark, remove_mark
 
 
 def back_up(db: Path, out: Path, force: bool = False) -> None:
@@ -33,10 +34,21 @@ def back_up(db: Path, out: Path, force: bool = False) -> None:
             add_mark(copy, schema.COPY)
 
 
-def copy_to(driver: sqlite3.Connection, out: Path) -> None:
-    """Copy what the writing connection holds."""
-    with replacing(out) as draft:
-        _fill(draft, driver, out)
+def rescue(driver: sqlite3.Connection, path: Path) -> str:
+    """A deleted file can still be read through the open connection, and only so."""
+    out = path.with_name(f"{path.stem}-rescued-{time.strftime('%Y%m%d-%H%M%S')}{path.suffix}")
+    try:
+        driver.rollback()
+        with replacing(out) as draft:
+            _fill(draft, driver, out)
+    except EriskError as error:
+        return f"A copy could not be saved: {error}"
+    finally:
+        # The log stays under the old name, so a renamed file must be whole without it.
+        with suppress(sqlite3.Error):
+            remove_mark(driver, schema.IN_USE)
+            driver.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    return f"All that was committed is saved in {out}: resume with that as --db"
 
 
 def _fill(draft: Path, source: sqlite3.Connection, out: Path) -> None:

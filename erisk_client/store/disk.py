@@ -11,6 +11,7 @@ import psutil
 from sqlalchemy.exc import DBAPIError
 
 from erisk_client.errors import EriskError, InputError, NeedsPersonError, TryAgainError
+from erisk_client.files import nearest_folder
 
 SIDE_FILES = (
     *("-wal", "-shm", "-journal", ".lock", ".claim"),
@@ -31,6 +32,11 @@ def beside(db: Path, ending: str) -> Path:
 def belongs_to(db: Path, path: Path) -> bool:
     """Whether the path is the campaign's database or one of its side files."""
     return any(path.resolve() == beside(db, ending) for ending in ("", *SIDE_FILES))
+
+
+def check_not_a_folder(db: Path) -> None:
+    if db.is_dir():
+        raise InputError(f"{db}: is a folder; name a file, such as campaign.db")
 
 
 def has_log(db: Path) -> bool:
@@ -78,9 +84,8 @@ def has_locks(db: Path) -> bool:
         return True
     import fcntl
 
-    folder = next(parent for parent in db.resolve().parents if parent.exists())
     try:
-        with tempfile.TemporaryFile(prefix=".erisk-", dir=folder) as probe:
+        with tempfile.TemporaryFile(prefix=".erisk-", dir=nearest_folder(db)) as probe:
             fcntl.lockf(probe, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError:
         return False

@@ -19,6 +19,7 @@ REPLAY = "replay"
 @dataclass(frozen=True)
 class Identity:
     source: str
+    """The server's base, or a replayed corpus's name."""
     protocol: str
     secret: str = field(repr=False)
     """The token, or a replayed corpus's digest. Only a salted hash of it is stored."""
@@ -40,40 +41,24 @@ class Identity:
         stored = _campaign_of(connection)
         if stored is None:
             return True
-        if difference := self._other_kind(stored):
-            raise _refusal(path, difference)
-        other_source = self._other_source(stored)
-        if other_source and self.protocol == REPLAY:
-            raise _refusal(path, other_source)
-        if other_source and not same_campaign:
-            raise InputError(
-                f"{_refusal(path, other_source)}. If the lab only moved its server or reissued"
-                " the token, add --same-campaign"
-            )
-        if stored.fingerprint != self.fingerprint:
-            raise _refusal(
-                path,
-                f"ran with other models, code or named files, last seen in {stored.models}"
-                " (`erisk rebuild` replaces a campaign's models)",
-            )
-        return not other_source
-
-    def _other_kind(self, stored: Row[Any]) -> str | None:
-        if stored.protocol == self.protocol:
-            return None
-        if stored.protocol == REPLAY:
-            return f"is a replay of {stored.source}"
-        if self.protocol == REPLAY:
-            return f"ran against another server, {stored.source}"
-        return f"ran with --protocol {stored.protocol}"
-
-    def _other_source(self, stored: Row[Any]) -> str | None:
-        same_secret = self.has_secret_of(stored)
-        if self.protocol == REPLAY:
-            return None if same_secret else f"replayed another corpus, {stored.source}"
-        if stored.source != self.source:
-            return f"ran against another server, {stored.source}"
-        return None if same_secret else "ran with another token"
+        is_replay, same_secret = stored.protocol == REPLAY, self.has_secret_of(stored)
+        moved = not is_replay and (stored.source != self.source or not same_secret)
+        advice = "Resume it as it was started, or give a new --db"
+        if is_replay and not same_secret:
+            difference = f"replayed another corpus, {stored.source}"
+        elif stored.protocol != self.protocol:
+            difference = f"ran against {stored.source} with --protocol {stored.protocol}"
+        elif moved and not same_campaign:
+            difference = "ran with another token"
+            if stored.source != self.source:
+                difference = f"ran against another server, {stored.source}"
+            advice += ". If the lab only moved or reissued the token, add --same-campaign"
+        elif stored.fingerprint != self.fingerprint:
+            difference = f"ran with other models, code or named files, last seen in {stored.models}"
+            advice += ". `erisk rebuild` replaces a campaign's models"
+        else:
+            return not moved
+        raise InputError(f"{path}: this campaign {difference}. {advice}")
 
 
 def stored_campaign(path: Path) -> Row[Any] | None:
@@ -98,9 +83,3 @@ def _campaign_of(connection: Connection) -> Row[Any] | None:
         return None
     column = schema.campaign.c
     return connection.execute(select(*(each for each in column if each is not column.runs))).one()
-
-
-def _refusal(path: Path, difference: str) -> InputError:
-    return InputError(
-        f"{path}: this campaign {difference}. Resume it as it was started, or give a new --db"
-    )

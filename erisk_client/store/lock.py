@@ -29,7 +29,7 @@ LAPSE_SECONDS = 60.0
 _CLAIM_BYTES = 1024
 
 
-class Holder(msgspec.Struct, frozen=True):
+class Holder(msgspec.Struct):
     """What a claim file holds."""
 
     token: str
@@ -46,55 +46,40 @@ class Holder(msgspec.Struct, frozen=True):
 class Claim:
     def __init__(self, db: Path, lock: int | None) -> None:
         self._db = db
-        self._file = beside(db, ".claim")
-        self._token = secrets.token_hex(16)
-        self._lock = lock
-        self._done = threading.Event()
+        host, process = socket.gethostname(), os.getpid()
+        self._holder = Holder(secrets.token_hex(16), host, process, _process_table(), lock, 0)
+        self._write()
 
     def check(self) -> None:
         """Refuse to go on if this process stood still for so long that another took over."""
-        holder = _read_holder(self._file)
-        if holder and holder.token != self._token:
+        holder = _holder(self._db)
+        if holder and holder.token != self._holder.token:
             raise TryAgainError(
                 f"{self._db}: a client on {holder.host} has taken this campaign over,"
                 " so this one stops"
             )
 
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        self._write()
-        renewing = threading.Thread(target=self._renew, daemon=True)
-        renewing.start()
-        try:
-            yield
-        finally:
-            self._done.set()
-            renewing.join()
-            with suppress(OSError, TryAgainError):  # It will lapse, or is another's by now.
-                self.check()
-                self._write(released=True)
-
-    def _renew(self) -> None:
-        while not self._done.wait(RENEW_SECONDS):
+    def renew_until(self, done: threading.Event) -> None:
+        """Its last write releases the claim."""
+        while not self._holder.released:
+            self._holder.released = done.wait(RENEW_SECONDS)
             with suppress(OSError, TryAgainError):  # The next commit reports either.
                 self.check()
                 self._write()
 
-    def _write(self, released: bool = False) -> None:
-        host, process = socket.gethostname(), os.getpid()
-        holder = Holder(
-            self._token, host, process, _process_table(), self._lock, time.time(), released
-        )
+    def _write(self) -> None:
+        self._holder.renewed = time.time()
         # In place and at one size: it is never seen empty, and works on a full disk. Closing
         # the file is what makes NFS show it to other machines.
-        handle = os.open(self._file, os.O_WRONLY | os.O_CREAT, OWNER_ONLY)
+        handle = os.open(beside(self._db, ".claim"), os.O_WRONLY | os.O_CREAT, OWNER_ONLY)
         with os.fdopen(handle, "wb") as file:
-            file.write(msgspec.json.encode(holder).ljust(_CLAIM_BYTES))
+            file.write(msgspec.json.encode(self._holder).ljust(_CLAIM_BYTES))
 
 
 @contextmanager
 def claiming(db: Path) -> Iterator[Claim]:
     """Be the campaign's only client. After a death elsewhere, this waits up to a minute."""
+    db = db.resolve()  # The working folder may change while the claim is held.
     with ExitStack() as stack:
         shared, lock = is_shared(db), None
         if not shared:
@@ -105,8 +90,11 @@ def claiming(db: Path) -> Iterator[Claim]:
                 raise _refusal(db, None) from None
             lock = _lock_inode(db)
         _wait_until_free(db, shared)
-        claim = Claim(db, lock)
-        stack.enter_context(claim.held())
+        claim, done = Claim(db, lock), threading.Event()
+        renewing = threading.Thread(target=claim.renew_until, args=[done], daemon=True)
+        renewing.start()
+        stack.callback(renewing.join)
+        stack.callback(done.set)
         if shared:
             time.sleep(RENEW_SECONDS / 2)  # Of two that start together, the later write wins.
             claim.check()
@@ -172,12 +160,8 @@ def _refusal(db: Path, holder: Holder | None) -> TryAgainError:
 
 
 def _holder(db: Path) -> Holder | None:
-    return _read_holder(beside(db, ".claim"))
-
-
-def _read_holder(file: Path) -> Holder | None:
     try:
-        return msgspec.json.decode(file.read_bytes(), type=Holder)
+        return msgspec.json.decode(beside(db, ".claim").read_bytes(), type=Holder)
     except (OSError, ValueError):
         return None
 

@@ -1,7 +1,4 @@
-"""The database's formats, and all that the store does for the sake of an older one.
-
-Entry N of `MIGRATIONS` turns format N into N + 1; add entries, never edit one.
-"""
+"""Telling a database's format, and all that the store does for the sake of an older one."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -12,65 +9,10 @@ from msgspec.structs import replace
 from erisk_client.data.corpus import Corpus, PackedHistory, has_threads
 from erisk_client.errors import InputError
 from erisk_client.store import schema
+from erisk_client.store.schema import MIGRATIONS
 
 APPLICATION_ID = int.from_bytes(b"eRsk")
 """Marks a SQLite file as a campaign. `user_version` holds its format."""
-
-MIGRATIONS = [
-    """
-    CREATE TABLE campaign (
-        source TEXT NOT NULL, protocol TEXT NOT NULL, credential TEXT NOT NULL,
-        fingerprint TEXT NOT NULL, models TEXT NOT NULL, runs JSON NOT NULL);
-    CREATE TABLE subjects (
-        id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, first_round INTEGER NOT NULL);
-    CREATE TABLE rounds (
-        number INTEGER PRIMARY KEY, committed FLOAT NOT NULL, active INTEGER NOT NULL,
-        active_ids BLOB NOT NULL);
-    CREATE TABLE writings (round INTEGER PRIMARY KEY, writings BLOB NOT NULL);
-    CREATE TABLE state (subject INTEGER PRIMARY KEY, record BLOB NOT NULL);
-    CREATE TABLE counts (
-        round INTEGER NOT NULL, feature TEXT NOT NULL, added BLOB NOT NULL,
-        PRIMARY KEY (round, feature));
-    CREATE TABLE answers (
-        round INTEGER NOT NULL, run INTEGER NOT NULL, decisions BLOB NOT NULL,
-        thresholds BLOB NOT NULL, scores BLOB NOT NULL, PRIMARY KEY (round, run));
-    CREATE TABLE deliveries (
-        round INTEGER NOT NULL, run INTEGER NOT NULL, status TEXT NOT NULL,
-        PRIMARY KEY (round, run)) WITHOUT ROWID;
-    CREATE TABLE launches (
-        id INTEGER PRIMARY KEY, started FLOAT NOT NULL, seen FLOAT NOT NULL, state TEXT NOT NULL,
-        reason TEXT NOT NULL, due FLOAT);
-    CREATE TABLE timings (
-        launch INTEGER NOT NULL, round INTEGER, stage TEXT NOT NULL, part TEXT NOT NULL,
-        seconds FLOAT NOT NULL);
-    CREATE TABLE attempts (
-        launch INTEGER NOT NULL, round INTEGER, run INTEGER, started FLOAT NOT NULL,
-        seconds FLOAT NOT NULL, outcome TEXT NOT NULL, pause FLOAT NOT NULL);
-    """,
-    """
-    CREATE TABLE delivery_state (id INTEGER PRIMARY KEY, state TEXT NOT NULL);
-    CREATE TABLE incidents (
-        launch INTEGER NOT NULL, round INTEGER, run INTEGER, time FLOAT NOT NULL,
-        kind TEXT NOT NULL, detail TEXT NOT NULL);
-    CREATE TABLE checksums (
-        source TEXT NOT NULL, number INTEGER NOT NULL, part TEXT NOT NULL, value INTEGER NOT NULL,
-        PRIMARY KEY (source, number, part)) WITHOUT ROWID;
-    CREATE TABLE IF NOT EXISTS marks (name TEXT PRIMARY KEY);
-    CREATE TABLE state_format (id INTEGER PRIMARY KEY, layout JSON NOT NULL, parts JSON NOT NULL);
-    CREATE TABLE memories (
-        subject INTEGER NOT NULL, scorer TEXT NOT NULL, memory BLOB NOT NULL,
-        PRIMARY KEY (subject, scorer));
-    CREATE TABLE scores (
-        round INTEGER NOT NULL, scorer TEXT NOT NULL, scores BLOB NOT NULL,
-        PRIMARY KEY (round, scorer));
-    CREATE TABLE usage (
-        round INTEGER NOT NULL, part TEXT NOT NULL, what TEXT NOT NULL, count INTEGER NOT NULL);
-    CREATE TABLE former_models (
-        last_round INTEGER PRIMARY KEY, fingerprint TEXT NOT NULL, models TEXT NOT NULL,
-        runs JSON NOT NULL);
-    CREATE TABLE launch_details (launch INTEGER PRIMARY KEY, details JSON NOT NULL);
-    """,
-]
 
 
 def migrate(driver: sqlite3.Connection, found: int) -> None:
@@ -125,6 +67,10 @@ def add_mark(driver: sqlite3.Connection, mark: str) -> None:
     """Format 1 lacks the table, and the version that reads that format does not mind it."""
     driver.execute("CREATE TABLE IF NOT EXISTS marks (name TEXT PRIMARY KEY)")
     driver.execute("INSERT OR IGNORE INTO marks VALUES (?)", [mark])
+
+
+def remove_mark(driver: sqlite3.Connection, mark: str) -> None:
+    driver.execute("DELETE FROM marks WHERE name = ?", [mark])
 
 
 def older_readings(corpus: Corpus) -> Iterator[Corpus]:

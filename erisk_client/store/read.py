@@ -4,7 +4,7 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
-from functools import partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -72,9 +72,8 @@ class Reader:
         return [answer for _, _, answer in self.answers(rounds=range(number, number + 1))]
 
     def round_decisions(self, number: int, run: int) -> NDArray[np.bool_]:
-        unpack = partial(schema.unpack_array, dtype=schema.DECISIONS)
         for row in self.rows(schema.answers, range(number, number + 1), run):
-            return self._decoded(schema.answers, row, unpack, row[2])
+            return self._decisions(row)
         raise self.damage(schema.answers, (number, str(run)))
 
     def round_scores(self, number: int, scorer: str) -> NDArray[np.float64]:
@@ -89,17 +88,11 @@ class Reader:
         for row in self.rows(schema.answers, self.round_numbers(rounds), run):
             yield row[0], row[1], self._decoded(schema.answers, row, schema.unpack_answer, *row[2:])
 
-    def decisions(self) -> Iterator[tuple[int, int, NDArray[np.bool_]]]:
-        """Like `answers`, but faster for leaving the scores packed."""
-        unpack = partial(schema.unpack_array, dtype=schema.DECISIONS)
-        for row in self.rows(schema.answers, self.round_numbers()):
-            yield row[0], row[1], self._decoded(schema.answers, row, unpack, row[2])
-
     def activity(self) -> Iterator[tuple[int, NDArray[np.int32]]]:
         """Each round's number and the ids of the subjects who wrote in it."""
-        unpack = partial(schema.unpack_array, dtype=schema.ACTIVE_IDS)
         for row in self.rows(schema.rounds, self.round_numbers(), at_once=1024):
-            yield row[0], self._decoded(schema.rounds, row, unpack, row[3])
+            ids = self._decoded(schema.rounds, row, schema.unpack_array, row[3], schema.ACTIVE_IDS)
+            yield row[0], ids
 
     def statuses(self, number: int) -> list[str]:
         """Of a round's answers, by run."""
@@ -109,21 +102,14 @@ class Reader:
     def marks(self) -> set[str]:
         return set(self.connection.scalars(select(schema.marks.c.name)))
 
-    def launch_details(self) -> dict[int, LaunchDetails]:
+    @cached_property
+    def details(self) -> dict[int, LaunchDetails]:
         """By launch id. Launches that wrote format 1 have none."""
         found = {}
         for launch, details in self.connection.exec_driver_sql("SELECT * FROM launch_details"):
             with suppress(ValueError, TypeError):  # Damage here is no reason to stop a campaign.
                 found[launch] = msgspec.json.decode(details, type=LaunchDetails)
         return found
-
-    def stored_models(self) -> tuple[str, Path]:
-        """The fingerprint of the campaign's models, and where their folder last was."""
-        column = schema.campaign.c
-        fingerprint, folder = self.connection.execute(
-            select(column.fingerprint, column.models)
-        ).one()
-        return fingerprint, Path(folder)
 
     def state_format(self) -> StateFormat | None:
         """None for a campaign of format 1, until it has resumed."""
@@ -204,9 +190,13 @@ class Reader:
         expected = {(number, name): value for number, name, value in checksums}
         return rows, {each for each, value in expected.items() if found.get(each) != value}
 
-    def _decoded(self, table: Table, row: Row, unpack: Callable[..., T], *columns: bytes) -> T:
+    def _decisions(self, row: Row) -> NDArray[np.bool_]:
+        return self._decoded(schema.answers, row, schema.unpack_array, row[2], schema.DECISIONS)
+
+    def _decoded(self, table: Table, row: Row, unpack: Callable[..., T], *arguments: Any) -> T:
+        """Damage from before a row had a checksum shows only when it is unpacked."""
         try:
-            return unpack(*columns)
+            return unpack(*arguments)
         except (zstandard.ZstdError, ValueError, TypeError, MemoryError):
             (key,) = checksums_of(table, [row])
             raise self.damage(table, key) from None

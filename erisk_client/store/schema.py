@@ -1,10 +1,12 @@
 """What a campaign's file holds: its tables, their columns' formats, and their rows' checksums.
 
-Times are Unix seconds.
+Entry N of `MIGRATIONS` turns format N into N + 1. Add entries, and never change a statement in
+one. Times are Unix seconds.
 """
 
 import sqlite3
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import msgspec
@@ -19,201 +21,119 @@ from erisk_client.data.writing import Writing
 from erisk_client.engine.state import Answer
 from erisk_client.versions import Hardware
 
+MIGRATIONS = [
+    """
+    -- One row: an `Identity`, where the model folder last was, and the runs as
+    -- [{name, scorer, policy, parts, fingerprint}].
+    CREATE TABLE campaign (
+        source TEXT NOT NULL, protocol TEXT NOT NULL, credential TEXT NOT NULL,
+        fingerprint TEXT NOT NULL, models TEXT NOT NULL, runs JSON NOT NULL);
+    CREATE TABLE subjects (
+        id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, first_round INTEGER NOT NULL);
+    -- `active` is how many subjects wrote.
+    CREATE TABLE rounds (
+        number INTEGER PRIMARY KEY, committed FLOAT NOT NULL, active INTEGER NOT NULL,
+        active_ids BLOB NOT NULL);
+    CREATE TABLE writings (round INTEGER PRIMARY KEY, writings BLOB NOT NULL);
+    -- Fixed-size state, overwritten when it changes.
+    CREATE TABLE state (subject INTEGER PRIMARY KEY, record BLOB NOT NULL);
+    -- Term counts grow with the history, so a round appends only what it added.
+    CREATE TABLE counts (
+        round INTEGER NOT NULL, feature TEXT NOT NULL, added BLOB NOT NULL,
+        PRIMARY KEY (round, feature));
+    CREATE TABLE answers (
+        round INTEGER NOT NULL, run INTEGER NOT NULL, decisions BLOB NOT NULL,
+        thresholds BLOB NOT NULL, scores BLOB NOT NULL, PRIMARY KEY (round, run));
+    -- Apart from the answers, so that a change of status does not rewrite them.
+    CREATE TABLE deliveries (
+        round INTEGER NOT NULL, run INTEGER NOT NULL, status TEXT NOT NULL,
+        PRIMARY KEY (round, run)) WITHOUT ROWID;
+    -- A launch's timings cover `started` to `seen`, its latest write. It is running, waiting,
+    -- paused, stopped or finished. `due` is when a waiting one retries.
+    CREATE TABLE launches (
+        id INTEGER PRIMARY KEY, started FLOAT NOT NULL, seen FLOAT NOT NULL, state TEXT NOT NULL,
+        reason TEXT NOT NULL, due FLOAT);
+    -- Slices of wall-clock time that never overlap. `round` is null for start-up and for the
+    -- request that meets the end. `part` is a feature, a scorer, "run N" or "".
+    CREATE TABLE timings (
+        launch INTEGER NOT NULL, round INTEGER, stage TEXT NOT NULL, part TEXT NOT NULL,
+        seconds FLOAT NOT NULL);
+    -- Requests. `run` is null for a GET, `outcome` is "ok" or a cause such as "http 503", and
+    -- `pause` is the seconds waited afterwards.
+    CREATE TABLE attempts (
+        launch INTEGER NOT NULL, round INTEGER, run INTEGER, started FLOAT NOT NULL,
+        seconds FLOAT NOT NULL, outcome TEXT NOT NULL, pause FLOAT NOT NULL);
+    """,
+    """
+    -- One row: what the delivery rule must remember across launches, as JSON.
+    CREATE TABLE delivery_state (id INTEGER PRIMARY KEY, state TEXT NOT NULL);
+    -- What bears on the answers that the lab holds: a resend, stale, unsure, gap or unreadable.
+    CREATE TABLE incidents (
+        launch INTEGER NOT NULL, round INTEGER, run INTEGER, time FLOAT NOT NULL,
+        kind TEXT NOT NULL, detail TEXT NOT NULL);
+    -- `source` is the table that a row is in, and `number` and `part` are its `Key`.
+    CREATE TABLE checksums (
+        source TEXT NOT NULL, number INTEGER NOT NULL, part TEXT NOT NULL, value INTEGER NOT NULL,
+        PRIMARY KEY (source, number, part)) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS marks (name TEXT PRIMARY KEY);
+    -- One row: how to read `state`, and the fingerprints of the parts and runs that made it.
+    CREATE TABLE state_format (id INTEGER PRIMARY KEY, layout JSON NOT NULL, parts JSON NOT NULL);
+    -- What a scorer keeps of a subject as JSON, overwritten when it changes.
+    CREATE TABLE memories (
+        subject INTEGER NOT NULL, scorer TEXT NOT NULL, memory BLOB NOT NULL,
+        PRIMARY KEY (subject, scorer));
+    -- Today's scorers' scores of those who wrote, so that a rebuild need not compute them again.
+    CREATE TABLE scores (
+        round INTEGER NOT NULL, scorer TEXT NOT NULL, scores BLOB NOT NULL,
+        PRIMARY KEY (round, scorer));
+    -- What a part counted, such as calls, prompt tokens, cached or skipped.
+    CREATE TABLE usage (
+        round INTEGER NOT NULL, part TEXT NOT NULL, what TEXT NOT NULL, count INTEGER NOT NULL);
+    -- What `campaign` held before each rebuild, and the last round that those models answered.
+    CREATE TABLE former_models (
+        last_round INTEGER PRIMARY KEY, fingerprint TEXT NOT NULL, models TEXT NOT NULL,
+        runs JSON NOT NULL);
+    CREATE TABLE launch_details (launch INTEGER PRIMARY KEY, details JSON NOT NULL);
+    """,
+]
+
 metadata = MetaData()
+_TYPES = {"INTEGER": Integer, "FLOAT": Float, "TEXT": Text, "BLOB": LargeBinary, "JSON": JSON}
 
-# One row: what makes this campaign this one.
-campaign = Table(
-    "campaign",
-    metadata,
-    Column("source", Text, nullable=False),  # the server's base, or a replayed corpus
-    Column("protocol", Text, nullable=False),  # writings, discussions or replay
-    Column("credential", Text, nullable=False),  # a salted hash of the token, or of the corpus
-    Column("fingerprint", Text, nullable=False),  # of the models
-    Column("models", Text, nullable=False),  # where the model folder last was
-    Column("runs", JSON, nullable=False),  # [{name, scorer, policy, parts, fingerprint}]
-)
 
-# What `campaign` held before each rebuild.
-former_models = Table(
-    "former_models",
-    metadata,
-    Column("last_round", Integer, primary_key=True, autoincrement=False),  # that they answered
-    Column("fingerprint", Text, nullable=False),
-    Column("models", Text, nullable=False),
-    Column("runs", JSON, nullable=False),
-)
+def _table(blank: sqlite3.Connection, name: str) -> Table:
+    """As the migrations make it. SQLAlchemy's own reflection would slow every command's start."""
+    table = Table(name, metadata)
+    for _, title, type_, needed, _, key in blank.execute(f"PRAGMA table_info({name})"):
+        table.append_column(Column(title, _TYPES[type_], nullable=not needed, primary_key=key > 0))
+    return table
 
-# What the file says of itself: IN_USE or COPY, below.
-marks = Table("marks", metadata, Column("name", Text, primary_key=True))
 
-# One row: how to read `state`, and what made it. A campaign of format 1 has none until it resumes.
-state_format = Table(
-    "state_format",
-    metadata,
-    Column("id", Integer, primary_key=True, autoincrement=False),
-    Column("layout", JSON, nullable=False),  # [[owner, key, type, shape, offset, size]]
-    Column("parts", JSON, nullable=False),  # the fingerprint of each feature, scorer and run
-)
+with closing(sqlite3.connect(":memory:")) as _blank:
+    _blank.executescript("".join(MIGRATIONS))
+    campaign = _table(_blank, "campaign")
+    former_models = _table(_blank, "former_models")
+    marks = _table(_blank, "marks")
+    state_format = _table(_blank, "state_format")
+    subjects = _table(_blank, "subjects")
+    rounds = _table(_blank, "rounds")
+    writings = _table(_blank, "writings")
+    state = _table(_blank, "state")
+    counts = _table(_blank, "counts")
+    memories = _table(_blank, "memories")
+    scores = _table(_blank, "scores")
+    answers = _table(_blank, "answers")
+    checksums = _table(_blank, "checksums")
+    deliveries = _table(_blank, "deliveries")
+    delivery_state = _table(_blank, "delivery_state")
+    incidents = _table(_blank, "incidents")
+    launches = _table(_blank, "launches")
+    launch_details = _table(_blank, "launch_details")
+    usage = _table(_blank, "usage")
+    timings = _table(_blank, "timings")
+    attempts = _table(_blank, "attempts")
 
-subjects = Table(
-    "subjects",
-    metadata,
-    Column("id", Integer, primary_key=True, autoincrement=False),
-    Column("name", Text, nullable=False, unique=True),
-    Column("first_round", Integer, nullable=False),
-)
-
-rounds = Table(
-    "rounds",
-    metadata,
-    Column("number", Integer, primary_key=True, autoincrement=False),
-    Column("committed", Float, nullable=False),
-    Column("active", Integer, nullable=False),  # how many subjects wrote
-    Column("active_ids", LargeBinary, nullable=False),
-)
-
-writings = Table(
-    "writings",
-    metadata,
-    Column("round", Integer, primary_key=True, autoincrement=False),
-    Column("writings", LargeBinary, nullable=False),
-)
-
-# Fixed-size state, overwritten when it changes.
-state = Table(
-    "state",
-    metadata,
-    Column("subject", Integer, primary_key=True, autoincrement=False),
-    Column("record", LargeBinary, nullable=False),
-)
-
-# Term counts grow with the history, so a round appends only what it added.
-counts = Table(
-    "counts",
-    metadata,
-    Column("round", Integer, primary_key=True),
-    Column("feature", Text, primary_key=True),
-    Column("added", LargeBinary, nullable=False),
-)
-
-# What a scorer keeps of a subject as JSON, overwritten when it changes.
-memories = Table(
-    "memories",
-    metadata,
-    Column("subject", Integer, primary_key=True),
-    Column("scorer", Text, primary_key=True),
-    Column("memory", LargeBinary, nullable=False),
-)
-
-# Today's scorers' scores of those who wrote, so that a rebuild need not compute them again.
-scores = Table(
-    "scores",
-    metadata,
-    Column("round", Integer, primary_key=True),
-    Column("scorer", Text, primary_key=True),
-    Column("scores", LargeBinary, nullable=False),
-)
-
-answers = Table(
-    "answers",
-    metadata,
-    Column("round", Integer, primary_key=True),
-    Column("run", Integer, primary_key=True),
-    Column("decisions", LargeBinary, nullable=False),
-    Column("thresholds", LargeBinary, nullable=False),
-    Column("scores", LargeBinary, nullable=False),
-)
-
-checksums = Table(
-    "checksums",
-    metadata,
-    Column("source", Text, primary_key=True),  # the table that the row is in
-    Column("number", Integer, primary_key=True),  # its round or subject
-    Column("part", Text, primary_key=True),  # its feature, scorer or run, or ""
-    Column("value", Integer, nullable=False),
-)
-
-# Apart from the answers, so that a change of status does not rewrite them.
-deliveries = Table(
-    "deliveries",
-    metadata,
-    Column("round", Integer, primary_key=True),
-    Column("run", Integer, primary_key=True),
-    Column("status", Text, nullable=False),  # new, in doubt, delivered, stale or missed
-)
-
-# One row: what the delivery rule must remember across launches, as JSON.
-delivery_state = Table(
-    "delivery_state",
-    metadata,
-    Column("id", Integer, primary_key=True, autoincrement=False),
-    Column("state", Text, nullable=False),
-)
-
-# What a team should hear of, since it bears on what the lab holds.
-incidents = Table(
-    "incidents",
-    metadata,
-    Column("launch", Integer, nullable=False),
-    Column("round", Integer),
-    Column("run", Integer),
-    Column("time", Float, nullable=False),
-    Column("kind", Text, nullable=False),  # resend, stale, unsure, gap or unreadable
-    Column("detail", Text, nullable=False),  # a sentence for people
-)
-
-launches = Table(
-    "launches",
-    metadata,
-    Column("id", Integer, primary_key=True),
-    Column("started", Float, nullable=False),
-    Column("seen", Float, nullable=False),  # its latest write; its timings cover started to seen
-    Column("state", Text, nullable=False),  # running, waiting, paused, stopped or finished
-    Column("reason", Text, nullable=False),  # why it waits or stopped
-    Column("due", Float),  # when a waiting launch retries
-)
-
-launch_details = Table(
-    "launch_details",
-    metadata,
-    Column("launch", Integer, primary_key=True, autoincrement=False),
-    Column("details", JSON, nullable=False),  # a `LaunchDetails`
-)
-
-usage = Table(
-    "usage",
-    metadata,
-    Column("round", Integer, nullable=False),
-    Column("part", Text, nullable=False),
-    Column("what", Text, nullable=False),  # such as calls, prompt tokens, cached or skipped
-    Column("count", Integer, nullable=False),
-)
-
-# Slices of wall-clock time that never overlap.
-timings = Table(
-    "timings",
-    metadata,
-    Column("launch", Integer, nullable=False),
-    Column("round", Integer),  # null for start-up and for the request that meets the end
-    # startup, preprocess, features, predict, store, network, timeouts or other
-    Column("stage", Text, nullable=False),
-    Column("part", Text, nullable=False),  # a feature, a scorer, "run N", or ""
-    Column("seconds", Float, nullable=False),
-)
-
-attempts = Table(
-    "attempts",
-    metadata,
-    Column("launch", Integer, nullable=False),
-    Column("round", Integer),
-    Column("run", Integer),  # null for a GET
-    Column("started", Float, nullable=False),
-    Column("seconds", Float, nullable=False),
-    Column("outcome", Text, nullable=False),  # "ok", or a short cause such as "timeout", "http 503"
-    Column("pause", Float, nullable=False),  # seconds waited after it
-)
-
-# Marks.
+# Marks: what the file says of itself.
 IN_USE = "in use"
 """A client has opened it and not closed it. Its write-ahead log must then be beside it."""
 COPY = "copy"
@@ -309,8 +229,6 @@ CHECKED = {
     answers: Checked(slice(2, 5), True, "the answer of run {part} in round {number}"),
 }
 
-_BINARY = (bytes, memoryview)
-
 Key = tuple[int, str]
 """A row's round or subject, and its part or run as text, or "" if it has none."""
 
@@ -331,7 +249,7 @@ def _checksum(values: Sequence[Any]) -> int:
 
 
 def _bytes_of(value: object) -> bytes | memoryview:
-    if isinstance(value, _BINARY):
+    if isinstance(value, (bytes, memoryview)):
         return value
     return f"{type(value).__name__} {value}".encode()  # Damage can change a type and nothing else.
 

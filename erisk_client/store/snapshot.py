@@ -9,20 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import (
-    Column,
-    Connection,
-    Float,
-    Integer,
-    Row,
-    Select,
-    Table,
-    Text,
-    func,
-    select,
-    text,
-)
-from sqlalchemy.exc import MultipleResultsFound
+from sqlalchemy import Column, Connection, Row, Select, Table, func, select, text
 
 from erisk_client.data.writing import Writing
 from erisk_client.engine.state import Answer
@@ -31,7 +18,6 @@ from erisk_client.store import schema
 from erisk_client.store.connect import open_reading
 from erisk_client.store.disk import DamagedError, damaged_file
 from erisk_client.store.read import Reader
-from erisk_client.store.schema import LaunchDetails
 
 
 class StoredRun(NamedTuple):
@@ -55,12 +41,6 @@ class RunPeriod(NamedTuple):
     models: Path
 
 
-class StoredRound(NamedTuple):
-    number: int
-    committed: float
-    active: int
-
-
 @contextmanager
 def snapshot(path: Path) -> Iterator["Snapshot"]:
     with open_reading(path) as connection:
@@ -72,18 +52,15 @@ class Snapshot(Reader):
 
     def __init__(self, path: Path, connection: Connection) -> None:
         super().__init__(connection, path)
-        self._execute = connection.execute
         try:
-            self._campaign = campaign = self._execute(select(schema.campaign)).one()
+            (campaign,) = self._select(schema.campaign)
             self.runs = [_run(number, run) for number, run in enumerate(campaign.runs)]
-        except MultipleResultsFound:
-            raise damaged_file(path) from None
         except (ValueError, KeyError, TypeError):
             raise DamagedError(
                 f"{path}: is damaged in the description of its runs. `erisk run` with the same"
                 " models writes it again"
             ) from None
-        self._check_types(schema.campaign)
+        self._campaign = campaign
         self.source: str = campaign.source
         self.protocol: str = campaign.protocol
         self.fingerprint: str = campaign.fingerprint
@@ -91,28 +68,21 @@ class Snapshot(Reader):
 
     def history(self, number: int) -> list[RunPeriod]:
         """A run's scorers and policies, oldest first. A rebuild that left it alone adds none."""
-        self._check_types(schema.former_models)
-        try:
-            return self._periods(number)
-        except (ValueError, KeyError, TypeError, AttributeError):
-            raise DamagedError(
-                f"{self.path}: is damaged in the description of its former models; restore a backup"
-            ) from None
-
-    def _periods(self, number: int) -> list[RunPeriod]:
-        former = self._execute(select(schema.former_models).order_by("last_round")).all()
         periods: list[RunPeriod] = []
         first, previous = 0, None
-        for models in [*former, self._campaign]:
-            if number >= len(models.runs):
-                continue  # A rebuild added this run.
-            run, last = models.runs[number], getattr(models, "last_round", None)
-            if previous and previous == run.get("fingerprint"):
-                first = periods.pop().first_round
-            folder = Path(models.models)
-            periods.append(RunPeriod(first, last, _run(number, run), models.fingerprint, folder))
-            if last is not None:
-                first, previous = last + 1, run.get("fingerprint")
+        try:
+            for models in [*self._select(schema.former_models), self._campaign]:
+                if number >= len(models.runs):
+                    continue  # A rebuild added this run.
+                run, last = models.runs[number], getattr(models, "last_round", None)
+                if previous and previous == run.get("fingerprint"):
+                    first = periods.pop().first_round
+                stored, folder = _run(number, run), Path(models.models)
+                periods.append(RunPeriod(first, last, stored, models.fingerprint, folder))
+                if last is not None:
+                    first, previous = last + 1, run.get("fingerprint")
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise damaged_file(self.path) from None
         return periods
 
     def run(self, number: int) -> StoredRun:
@@ -126,65 +96,51 @@ class Snapshot(Reader):
         return self.subject_names()
 
     @cached_property
-    def rounds(self) -> list[StoredRound]:
-        self._check_types(schema.rounds)
+    def rounds(self) -> Sequence[Row[Any]]:
+        """Each round's `number`, when it was `committed`, and how many were `active`."""
         column = schema.rounds.c
         query = select(column.number, column.committed, column.active).order_by(column.number)
-        return [StoredRound(*row) for row in self._execute(query)]
+        return self._select(schema.rounds, query)
 
     @cached_property
     def launches(self) -> Sequence[Row[Any]]:
-        self._check_types(schema.launches)
-        return self._execute(select(schema.launches).order_by(schema.launches.c.id)).all()
-
-    @cached_property
-    def details(self) -> dict[int, LaunchDetails]:
-        """By launch id. Launches that wrote format 1 have none."""
-        return self.launch_details()
+        return self._select(schema.launches)
 
     def usage(self, rounds: range | None = None) -> dict[str, dict[str, int]]:
         """What each part counted, such as calls, tokens, and calls that it was spared."""
-        self._check_types(schema.usage)
         column = schema.usage.c
-        query: Select[Any] = select(column.part, column.what, func.sum(column["count"]))
-        query = _within(query, schema.usage, rounds).group_by("part", "what")
+        query = select(column.part, column.what, func.sum(column["count"])).group_by("part", "what")
         totals: dict[str, dict[str, int]] = {}
-        for part, what, total in map(tuple, self._execute(query)):
+        for part, what, total in self._select(schema.usage, query, rounds):
             totals.setdefault(part, {})[what] = total
         return totals
 
     def timings(self, rounds: range | None = None) -> Sequence[Row[*tuple[Any, ...]]]:
-        self._check_types(schema.timings)
-        return self._execute(_within(select(schema.timings), schema.timings, rounds)).all()
+        return self._select(schema.timings, rounds=rounds)
 
     def attempts(self, rounds: range | None = None) -> Sequence[Row[Any]]:
         """A pause is stored as planned, and read as far as its launch has got through it."""
-        self._check_types(schema.attempts)
         column, launch = schema.attempts.c, schema.launches.c
         since = func.max(launch.seen - column.started - column.seconds, 0)
         query = select(
             *(each for each in column if each is not column.pause),
             func.min(column.pause, since).label("pause"),
         ).join(schema.launches, launch.id == column.launch)
-        return self._execute(_within(query, schema.attempts, rounds)).all()
+        return self._select(schema.attempts, query, rounds)
 
     def incidents(self) -> Sequence[Row[Any]]:
         """Every resend, stale answer and gap, oldest first."""
-        self._check_types(schema.incidents)
-        return self._execute(select(schema.incidents).order_by(text("rowid"))).all()
+        return self._select(schema.incidents)
 
     def deliveries(self) -> dict[str, int]:
         """How many answers have each status."""
-        status = schema.deliveries.c.status
-        return {
-            row[0]: row[1] for row in self._execute(select(status, func.count()).group_by(status))
-        }
+        return Counter(self.connection.scalars(select(schema.deliveries.c.status)))
 
     def answers_with(self, status: str) -> list[tuple[int, int]]:
         """The (round, run) of each answer that has this status."""
         column = schema.deliveries.c
         query = select(column.round, column.run).where(column.status == status)
-        return [(number, run) for number, run in self._execute(query.order_by("round", "run"))]
+        return sorted((number, run) for number, run in self.connection.execute(query))
 
     def answer(self, run: int, number: int) -> Answer:
         """Empty for a round that the campaign has not reached."""
@@ -196,7 +152,8 @@ class Snapshot(Reader):
     def delays(self) -> NDArray[np.int64]:
         """By run and subject, the number of the first alert's round plus one; 0 for no alert."""
         delays = np.zeros((len(self.runs), len(self.subjects)), dtype=np.int64)
-        for number, run, decisions in self.decisions():
+        for row in self.rows(schema.answers, self.round_numbers()):
+            number, run, decisions = row[0], row[1], self._decisions(row)
             seen = delays[run, : len(decisions)]
             seen[decisions & (seen == 0)] = number + 1
         return delays
@@ -205,19 +162,27 @@ class Snapshot(Reader):
         """What these subjects wrote in one round, as received: one may appear twice."""
         return [writing for writing in self.round_writings(number) if writing.subject in subjects]
 
-    def _check_types(self, table: Table) -> None:
-        """SQLite lets any column hold anything, and one damaged byte can change a value's type."""
+    def _select(
+        self, table: Table, query: Select[Any] | None = None, rounds: range | None = None
+    ) -> Sequence[Row[Any]]:
+        """A table's rows in order, or what a query makes of them."""
+        # SQLite lets any column hold anything, and one damaged byte can change a value's type.
         fits = " AND ".join(map(_has_its_type, table.c))
-        if self._execute(text(f"SELECT 1 FROM {table.name} WHERE NOT ({fits}) LIMIT 1")).first():
+        if self.connection.scalar(text(f"SELECT 1 FROM {table.name} WHERE NOT ({fits}) LIMIT 1")):
             raise damaged_file(self.path)
+        if query is None:
+            query = select(table).order_by(text("rowid"))
+        if rounds is not None:
+            query = query.where(table.c.round >= rounds.start, table.c.round < rounds.stop)
+        return self.connection.execute(query).all()
 
 
 def _has_its_type(column: Column[Any]) -> str:
     """As SQL. No time or count comes near the bound on numbers."""
     name = f'"{column.name}"'
-    if isinstance(column.type, Integer | Float):
+    if str(column.type) in ("INTEGER", "FLOAT"):
         fits = f"typeof({name}) IN ('integer', 'real') AND abs({name} * 1.0) < 1e11"
-    elif isinstance(column.type, Text):
+    elif str(column.type) == "TEXT":
         fits = f"typeof({name}) = 'text'"
     else:
         fits = f"{name} IS NOT NULL"
@@ -226,12 +191,6 @@ def _has_its_type(column: Column[Any]) -> str:
 
 def _run(number: int, run: dict[str, Any]) -> StoredRun:
     return StoredRun(number, run["name"], run["scorer"], run["policy"], run["parts"])
-
-
-def _within(query: Select[Any], table: Table, rounds: range | None) -> Select[Any]:
-    if rounds is None:
-        return query
-    return query.where(table.c.round >= rounds.start, table.c.round < rounds.stop)
 
 
 _NOUNS = {

@@ -12,7 +12,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Table, delete, func, insert, select, update
+from sqlalchemy import Connection, Table, delete, update
 
 from erisk_client.data.writing import Writing
 from erisk_client.engine.state import Answer, Field, Rows, Step
@@ -21,7 +21,7 @@ from erisk_client.files import OWNER_ONLY
 from erisk_client.retry import Retries, retry
 from erisk_client.signals import asked_to_stop
 from erisk_client.store import schema
-from erisk_client.store.backup import copy_to
+from erisk_client.store.backup import rescue
 from erisk_client.store.connect import (
     check_outline,
     check_sqlite,
@@ -35,13 +35,14 @@ from erisk_client.store.disk import (
     DamagedError,
     beside,
     check_log_fits,
+    check_not_a_folder,
     is_shared,
     translated,
     unwritable,
 )
 from erisk_client.store.identity import Identity
 from erisk_client.store.lock import LAPSE_SECONDS, Claim, claiming, may_look_stale
-from erisk_client.store.migrations import add_mark, format_of, migrate
+from erisk_client.store.migrations import add_mark, format_of, migrate, remove_mark
 from erisk_client.store.read import Reader
 from erisk_client.terminal import note
 
@@ -66,6 +67,7 @@ def open_writing(path: Path) -> Iterator[Connection]:
     Write to it through a `Writer`.
     """
     check_sqlite()
+    check_not_a_folder(path)
     asked_to_stop.clear()
     with translated(path), _claiming_file(path) as claim, ExitStack() as stack:
         driver = stack.enter_context(closing(connect(path, "mode=rw")))
@@ -84,19 +86,21 @@ def open_writing(path: Path) -> Iterator[Connection]:
         try:
             yield connection
         except MovedError as error:
-            raise NeedsPersonError(f"{error}. {_rescue(driver, path)}") from None
+            raise NeedsPersonError(f"{error}. {rescue(driver, path)}") from None
         finally:
             with suppress(EriskError, sqlite3.Error):  # An earlier error is the one to tell.
                 driver.rollback()
                 claim.check()
-                driver.execute("DELETE FROM marks WHERE name = ?", [schema.IN_USE])
+                remove_mark(driver, schema.IN_USE)
 
 
 @contextmanager
 def _claiming_file(path: Path) -> Iterator[Claim]:
     with ExitStack() as stack:
         try:
-            _create(path)
+            if not path.exists():
+                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                path.touch(OWNER_ONLY)
             with suppress(DamagedError):
                 _glance(path)  # Before anything is put beside a file that may not be ours.
             may_be_stale = may_look_stale(path)
@@ -127,14 +131,6 @@ def _check_still_ours(opened: Mapping[Path, os.stat_result], claim: Claim) -> No
     claim.check()
 
 
-def _create(path: Path) -> None:
-    if path.is_dir():
-        raise InputError(f"{path}: is a folder; name a file, such as campaign.db")
-    if not path.exists():
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path.touch(OWNER_ONLY)
-
-
 def _glance(path: Path) -> None:
     """Refuse a foreign file. This takes no lock, so a commit can make the file look damaged."""
     with translated(path), closing(connect(path, "mode=ro", "immutable=1")) as driver:
@@ -154,22 +150,21 @@ def _prepare(driver: sqlite3.Connection, path: Path, lost_log: bool) -> None:
     for ending in ("", "-wal", "-shm"):
         with suppress(FileNotFoundError, PermissionError):
             beside(path, ending).chmod(OWNER_ONLY)
-    shared = is_shared(path)
-    # A file that exists keeps its own size of page.
-    driver.execute(f"PRAGMA page_size = {_SHARED_PAGE_BYTES if shared else _LOCAL_PAGE_BYTES}")
-    (page_bytes,) = driver.execute("PRAGMA page_size").fetchone()
-    if shared:
-        journal = (
-            "PRAGMA journal_mode = DELETE;PRAGMA locking_mode = NORMAL; PRAGMA synchronous = EXTRA;"
+    if is_shared(path):
+        driver.executescript(
+            f"PRAGMA page_size = {_SHARED_PAGE_BYTES}; PRAGMA journal_mode = DELETE;"
+            "PRAGMA locking_mode = NORMAL; PRAGMA synchronous = EXTRA"
         )
     else:
-        journal = (
+        driver.execute(f"PRAGMA page_size = {_LOCAL_PAGE_BYTES}")
+        (page_bytes,) = driver.execute("PRAGMA page_size").fetchone()  # An old file keeps its own.
+        driver.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
             f"PRAGMA wal_autocheckpoint = {_LONGEST_LOG_BYTES // page_bytes};"
-            f"PRAGMA journal_size_limit = {2 * _LONGEST_LOG_BYTES};"
+            f"PRAGMA journal_size_limit = {2 * _LONGEST_LOG_BYTES}"
         )
     driver.executescript(
-        f"{journal} PRAGMA fullfsync = ON; PRAGMA secure_delete = OFF; PRAGMA cache_size = -65536;"
+        "PRAGMA fullfsync = ON; PRAGMA secure_delete = OFF; PRAGMA cache_size = -65536"
     )
     migrate(driver, format_of(driver, path))
     check_outline(driver, path)
@@ -194,22 +189,6 @@ def _when_unlocked(path: Path, work: Callable[[], object]) -> None:
         retry(attempt, Retries(0.01, 0.01, patience=3600), when=may_wait)
 
 
-def _rescue(driver: sqlite3.Connection, path: Path) -> str:
-    """A deleted file can still be read through the open connection, and only so."""
-    out = path.with_name(f"{path.stem}-rescued-{time.strftime('%Y%m%d-%H%M%S')}{path.suffix}")
-    try:
-        driver.rollback()
-        copy_to(driver, out)
-    except EriskError as error:
-        return f"A copy could not be saved: {error}"
-    finally:
-        # The log stays under the old name, so a renamed file must be whole without it.
-        with suppress(sqlite3.Error):
-            driver.execute("DELETE FROM marks WHERE name = ?", [schema.IN_USE])
-            driver.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    return f"All that was committed is saved in {out}: resume with that as --db"
-
-
 def _views(records: Rows) -> list[memoryview]:
     """Slicing one view is much faster than asking NumPy for a view of each row."""
     flat, size = records.reshape(-1).data, records.shape[1]
@@ -227,12 +206,11 @@ def _statement_to_put(table: Table) -> str:
     return f"{statement} ON CONFLICT ({key}) DO UPDATE SET {changes}"
 
 
-class Writer:
+class Writer(Reader):
     """Adds to a campaign, on the connection that `open_writing` gives."""
 
     def __init__(self, connection: Connection, path: Path) -> None:
-        self.connection = connection
-        self.path = path
+        super().__init__(connection, path)
         self._driver = driver_of(connection)
         self._check_still_ours = connection.info["check_still_ours"]
         self._lock = connection.info["lock"]
@@ -277,17 +255,9 @@ class Writer:
         self.connection.execute(checksums.where(checksum.source == table.name))
 
     def claim(self, identity: Identity, models: str, runs: list[dict[str, Any]]) -> None:
+        source = (identity.source, identity.protocol, identity.credential())
         self.connection.execute(delete(schema.campaign))
-        self.connection.execute(
-            insert(schema.campaign).values(
-                source=identity.source,
-                protocol=identity.protocol,
-                credential=identity.credential(),
-                fingerprint=identity.fingerprint,
-                models=models,
-                runs=runs,
-            )
-        )
+        self.put(schema.campaign, [(*source, identity.fingerprint, models, json.dumps(runs))])
 
     def add_round(self, number: int, writings: Sequence[Writing], step: Step, status: str) -> None:
         first = len(step.answers[0].scores) - len(step.new_subjects)
@@ -304,13 +274,11 @@ class Writer:
         for part, counted in step.usage.items():
             self.put(schema.usage, [(number, part, *count) for count in counted.items()])
         self.add_answers(number, dict(enumerate(step.answers)), status)
+        remove_mark(self._driver, schema.COPY)  # With a round of its own, it is behind no other.
         self._round_bytes = step.records.nbytes * 4 // 3  # With gaps in pages, and the other rows.
 
     def put_state_format(self, layout: list[Field], parts: Mapping[str, str]) -> None:
         self.put(schema.state_format, [(1, json.dumps(layout), json.dumps(dict(parts)))])
-
-    def unmark(self, mark: str) -> None:
-        self.connection.execute(delete(schema.marks).where(schema.marks.c.name == mark))
 
     def add_answers(self, number: int, answers: Mapping[int, Answer], status: str) -> None:
         rows = [(number, run, *schema.pack_answer(answer)) for run, answer in answers.items()]
@@ -329,21 +297,11 @@ class Writer:
         self.connection.execute(
             update(schema.campaign).values(fingerprint=fingerprint, models=models, runs=runs)
         )
-        for run in range(len(runs), len(Reader(self.connection, self.path).statuses(0))):
+        for run in range(len(runs), len(self.statuses(0))):
             self.drop(schema.answers, run)
         self.connection.execute(
             delete(schema.deliveries).where(schema.deliveries.c.run >= len(runs))
         )
-
-    def add_open_slice(self, row: tuple[Any, ...]) -> int:
-        """A timing that is still running. Returns the id by which to drop it."""
-        return self.connection.execute(insert(schema.timings).values(row)).lastrowid
-
-    def drop_open_slice(self, id_: int) -> None:
-        self.connection.exec_driver_sql("DELETE FROM timings WHERE rowid = ?", (id_,))
-
-    def next_launch(self) -> int:
-        return (self.connection.scalar(select(func.max(schema.launches.c.id))) or 0) + 1
 
     def extend_log(self) -> None:
         """Make room in the write-ahead log for a round like the last, until it has its full length.
@@ -353,10 +311,7 @@ class Writer:
         """
         if self._round_bytes < _LARGE_ROUND_BYTES:
             return
-        with (
-            self._lock,
-            suppress(OSError),
-        ):  # There is no log, or the commit will report it.
+        with self._lock, suppress(OSError):  # There is no log, or the commit will report it.
             handle = os.open(self._log, os.O_WRONLY | os.O_APPEND)
             with os.fdopen(handle, "ab", buffering=0) as log:
                 if log.tell() < _LONGEST_LOG_BYTES:

@@ -1,5 +1,8 @@
+from contextlib import nullcontext
+
 import pytest
 
+from erisk_client.campaign import live
 from erisk_client.campaign.replay import replay
 from erisk_client.campaign.settings import Environment, variable
 from erisk_client.corpus.read import read_corpus
@@ -49,3 +52,11 @@ def expected(corpus, models, tmp_path_factory):
 @pytest.fixture
 def db(tmp_path):
     return tmp_path / "campaign.db"
+
+
+@pytest.fixture
+def messages(monkeypatch):
+    """What a campaign would send to ERISK_NOTIFY."""
+    sent = []
+    monkeypatch.setattr(live, "notifying", lambda environment: nullcontext(sent.append))
+    return sent

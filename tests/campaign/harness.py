@@ -4,8 +4,10 @@ import csv
 import sqlite3
 import time
 from contextlib import closing, contextmanager
+from dataclasses import asdict
 from urllib.request import ProxyHandler, build_opener
 
+from erisk_client.campaign.live import run
 from erisk_client.lab.practice.faults import Faults
 from erisk_client.lab.practice.hosting import serving
 from erisk_client.lab.practice.server import PracticeLab
@@ -24,6 +26,10 @@ def lab_for(corpus, **options):
     with serving(lab) as base:
         protocol = lab.protocol or "writings"
         yield lab, Settings(base, TOKEN, protocol, retry_wait=0.002, retry_max_wait=0.02)
+
+
+def run_campaign(models, settings, db, **options):
+    return run(models, db, **asdict(settings), **options)
 
 
 def scripted(*faults, stall=0.2):

@@ -7,9 +7,8 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 from erisk_client import EriskError, replay
-from erisk_client.campaign.live import run_campaign
 from erisk_client.cli.main import app
-from tests.campaign.harness import TOKEN, filed, lab_for
+from tests.campaign.harness import TOKEN, filed, lab_for, run_campaign
 
 
 @pytest.fixture

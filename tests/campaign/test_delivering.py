@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import pytest
 
-from erisk_client.campaign.live import run_campaign
 from erisk_client.campaign.timing_log import TimingLog
 from erisk_client.data.corpus import Corpus
 from erisk_client.errors import InputError, NeedsPersonError, TryAgainError
@@ -16,7 +15,16 @@ from erisk_client.lab.practice.hosting import serving
 from erisk_client.lab.protocols import Kind
 from erisk_client.report.status import read_status, status_text
 from erisk_client.store.backup import back_up
-from tests.campaign.harness import TOKEN, exported, filed, lab_for, query, rows, scripted
+from tests.campaign.harness import (
+    TOKEN,
+    exported,
+    filed,
+    lab_for,
+    query,
+    rows,
+    run_campaign,
+    scripted,
+)
 
 
 def incidents(db):
@@ -43,11 +51,11 @@ def test_late_posts_false_ends_stale_gets_and_odd_replies_change_nothing(
 
 
 def test_a_stale_answer_is_in_the_log_the_status_and_a_message(
-    corpus, models, expected, db, capsys
+    corpus, models, expected, db, capsys, messages
 ):
-    faults, messages = scripted((1, 0, Fault("drop", "first")), (1, 1, Fault("drop"))), []
+    faults = scripted((1, 0, Fault("drop", "first")), (1, 1, Fault("drop")))
     with lab_for(corpus, kind="append", faults=faults) as (_, settings):
-        run_campaign(models, settings, db, notify=messages.append)
+        run_campaign(models, settings, db)
         held = rows(filed(settings.server))
     [(_, number, run)] = [each for each in incidents(db) if each[0] == "stale"]
     wrong = {(a["round"], a["run"]) for a, b in zip(held, rows(expected), strict=True) if a != b}

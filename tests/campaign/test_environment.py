@@ -58,17 +58,19 @@ def test_env_files_as_people_save_them(reading, content):
         (CLEAN + "ERISK_TIMOUT=5", "line 4: unknown setting; did you mean ERISK_TIMEOUT"),
         (CLEAN + "ERISK_RETRY_WAIT=secret", "team.env: ERISK_RETRY_WAIT should be a valid number"),
         (CLEAN + "ERISK_RETRY_WAIT=0", "ERISK_RETRY_WAIT should be greater than 0"),
-        (CLEAN + "ERISK_TIMEOUT=nan", "above 0"),
+        (CLEAN + "ERISK_TIMEOUT=nan", "ERISK_TIMEOUT should be a finite number"),
         (CLEAN + "ERISK_PROTOCOL=secret", "'writings' or 'discussions'"),
         (CLEAN + "ERISK_TOKEN=“secret”", "non-ASCII"),
         (CLEAN + "ERISK_TOKEN=", "no token"),
         (CLEAN.encode("utf-16"), "save it as UTF-8"),
         (CLEAN + "ERISK_DB=campaign.dbERISK_TOKEN=secret", "line 4: holds two settings"),
-        (CLEAN.encode() + "ERISK_TOKEN=secret".encode("utf-16-le"), "partly UTF-16"),
+        (CLEAN.encode() + "ERISK_TOKEN=secret".encode("utf-16-le"), "save it as UTF-8"),
+        (CLEAN + "ERISK_SETTLE=-1", "greater than or equal to 0"),
+        (CLEAN.encode() + "OTHER=sécret".encode("latin-1"), "save it as UTF-8"),
         (CLEAN + "ERISK_MAX_TIME=-5", "greater than 0"),
         ("#" * 1_000_001, "too large"),
     ],
-    ids=range(15),
+    ids=range(17),
 )
 def test_a_bad_env_file_is_named_and_never_quoted(reading, content, message):
     with pytest.raises(InputError, match=message) as caught:

@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 
 import erisk_client as erisk
-from erisk_client.campaign import timing_log
-from erisk_client.campaign.live import run_campaign
+from erisk_client.campaign import live
 from erisk_client.campaign.replay import replay
+from erisk_client.campaign.timing_log import TimingLog
 from erisk_client.data.corpus import Corpus
 from erisk_client.data.writing import Comment, Thread, Writing
 from erisk_client.errors import InputError, NeedsPersonError
@@ -27,6 +27,7 @@ from tests.campaign.harness import (
     lab_for,
     query,
     rows,
+    run_campaign,
     scripted,
 )
 
@@ -94,15 +95,18 @@ def test_a_pause_counts_only_as_far_as_it_went(corpus, models, db):
 
 
 def test_a_long_wait_is_on_disk_and_charged_to_how_it_ends(corpus, models, db, monkeypatch):
-    monkeypatch.setattr(timing_log, "HEARTBEAT_SECONDS", 0.02)
+    monkeypatch.setattr(live, "HEARTBEAT_SECONDS", 0.02)
     faults = scripted((0, None, Fault("stall")), stall=0.8)
-    write, open_slices = timing_log.Writer.add_open_slice, []
-    monkeypatch.setattr(
-        timing_log.Writer, "add_open_slice", lambda *a: (open_slices.append(a[1]), write(*a))[1]
-    )
+    beat, open_slices = TimingLog.beat, []
+
+    def beat_and_look(timing_log):
+        beat(timing_log)
+        open_slices.extend(query(db, "SELECT stage FROM timings WHERE round IS NULL"))
+
+    monkeypatch.setattr(TimingLog, "beat", beat_and_look)
     with lab_for(corpus, faults=faults) as (_, settings):
         run_campaign(models, replace(settings, timeout=0.5), db, max_rounds=1)
-    assert any(stage == "network" for _, _, stage, _, _ in open_slices)
+    assert ("network",) in open_slices
     assert query(db, "SELECT outcome FROM attempts")[0] == ("timeout",)
     assert query(db, "SELECT sum(seconds) FROM timings WHERE stage = 'timeouts'")[0][0] > 0.49
     assert_time_adds_up(db)

@@ -11,7 +11,7 @@ import pytest
 from erisk_client.campaign import live
 from erisk_client.errors import TryAgainError
 from erisk_client.lab.practice.faults import Fault
-from tests.campaign.harness import TOKEN, filed, lab_for, scripted
+from tests.campaign.harness import TOKEN, filed, lab_for, run_campaign, scripted
 from tests.processes import Command
 
 
@@ -81,9 +81,10 @@ def test_check_sends_a_test_only_when_asked(erisk, hook):
     assert messages == ["erisk: campaign.db: a test from `erisk check`"]
 
 
-def test_a_standstill_is_told_once(corpus, models, db, monkeypatch):
+def test_a_standstill_is_told_once(corpus, models, db, monkeypatch, messages):
     monkeypatch.setattr(live, "QUIET_SECONDS", 0.5)
-    faults, messages = scripted(*[(1, 0, Fault(503))] * 1000), []
+    monkeypatch.setattr(live, "HEARTBEAT_SECONDS", 0.05)
+    faults = scripted(*[(1, 0, Fault(503))] * 1000)
     with lab_for(corpus, faults=faults) as (_, settings), pytest.raises(TryAgainError):
-        live.run_campaign(models, replace(settings, patience=1.5), db, notify=messages.append)
+        run_campaign(models, replace(settings, patience=1), db)
     assert sum("no progress for an hour, after 2 rounds" in each for each in messages) == 1

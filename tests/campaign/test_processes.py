@@ -19,7 +19,6 @@ from pathlib import Path
 
 import pytest
 
-from erisk_client.campaign.live import run_campaign
 from erisk_client.campaign.replay import replay
 from erisk_client.corpus.read import read_corpus
 from erisk_client.data.corpus import Corpus
@@ -30,7 +29,7 @@ from erisk_client.lab.protocols import Kind
 from erisk_client.lab.settings import Settings
 from erisk_client.lineup.models import Models
 from erisk_client.store.lock import is_running
-from tests.campaign.harness import assert_time_adds_up, exported, filed, query, until
+from tests.campaign.harness import assert_time_adds_up, exported, filed, query, run_campaign, until
 from tests.processes import TOKEN, Command, preload
 
 DYING = partial(runpy.run_path, str(Path(__file__).with_name("dying.py")))

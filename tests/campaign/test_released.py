@@ -10,9 +10,8 @@ import numpy as np
 import pytest
 
 from erisk_client import EriskError, Models, read_corpus, rebuild, train
-from erisk_client.campaign.live import run_campaign
 from erisk_client.scorers.ss3 import Ss3
-from tests.campaign.harness import exported, filed, lab_for, query, rows
+from tests.campaign.harness import exported, filed, lab_for, query, rows, run_campaign
 from tests.store.campaigns import change
 from tests.streams import opens_format_1
 

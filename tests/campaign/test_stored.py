@@ -6,7 +6,6 @@ import stat
 import pytest
 
 from erisk_client.campaign.launch import launching
-from erisk_client.campaign.live import run_campaign
 from erisk_client.campaign.log import Log
 from erisk_client.campaign.rebuild import rebuild
 from erisk_client.campaign.replay import replay
@@ -23,7 +22,7 @@ from erisk_client.store.identity import Identity, stored_protocol
 from erisk_client.store.read import is_campaign, read_campaign
 from erisk_client.store.snapshot import snapshot
 from erisk_client.versions import versions
-from tests.campaign.harness import exported, filed, lab_for, query, rows
+from tests.campaign.harness import exported, filed, lab_for, query, rows, run_campaign
 from tests.store.campaigns import change, zero_half
 
 
@@ -122,7 +121,7 @@ def test_copies_know_that_they_may_be_behind(corpus, models, db, tmp_path, capsy
     bare, backup = tmp_path / "bare.db", tmp_path / "backup.db"
     with launch_of(db, models) as launch:
         launch.play(0, corpus.round(0), "delivered")
-        launch.writer.connection.exec_driver_sql("PRAGMA wal_checkpoint").all()
+        launch.store.connection.exec_driver_sql("PRAGMA wal_checkpoint").all()
         back_up(db, backup)
         shutil.copy(db, bare)
     exported(backup)
@@ -132,11 +131,11 @@ def test_copies_know_that_they_may_be_behind(corpus, models, db, tmp_path, capsy
     for path in (db, bare, backup):
         for _ in range(2):
             with launch_of(path, models) as launch:
-                assert launch.may_be_behind == (path != db)
+                assert ("copy" in launch.store.marks()) == (path != db)
         with launch_of(path, models) as launch:
             launch.play(1, corpus.round(1), "delivered")
         with launch_of(path, models) as launch:
-            assert not launch.may_be_behind
+            assert "copy" not in launch.store.marks()
 
 
 @pytest.mark.parametrize("new", [{"token": "second"}, {"server": "http://127.0.0.1:2"}])

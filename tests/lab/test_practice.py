@@ -53,7 +53,7 @@ def test_a_campaign_from_first_round_to_empty_list():
         assert post(http, 0, 0.5) == 400
         assert (filed(http, "0"), filed(http, "1")) == ([0.1, 0.4], [0.2, 0.3])
         assert http.get("getwritings/another").json() == first.json()
-        assert "sends writings" in http.get("getdiscussions/t+1").json()["error"]
+        assert "sends writings" in http.get("getdiscussions/t+1").text
 
 
 @pytest.mark.parametrize(
@@ -181,7 +181,7 @@ def test_faults_follow_their_seed_and_rate():
 
     assert drawn(1) == drawn(1) != drawn(2)
     assert 250 < sum(map(bool, drawn(1))) < 350
-    doubts = [fault and fault.leaves_doubt for fault in drawn(1, one_doubt=True)]
+    doubts = [fault and fault.reply != "slow advance" for fault in drawn(1, one_doubt=True)]
     assert len({run % 5 for run, doubt in enumerate(doubts) if doubt}) == 1
 
 

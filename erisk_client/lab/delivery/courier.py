@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from erisk_client.data.writing import Writing
 from erisk_client.errors import NeedsPersonError
-from erisk_client.lab.client import SEE_DOCS, RequestError, next_step
-from erisk_client.lab.delivery.poller import DeliveryLog, Lab, NotYetError, Poller
+from erisk_client.lab.client import SEE_DOCS, Client, RequestError, next_step
+from erisk_client.lab.delivery.poller import DeliveryLog, NotYetError, Poller
 from erisk_client.lab.delivery.state import DeliveryState, Outcome, SentPost
 from erisk_client.lab.settings import Settings
 from erisk_client.lab.wire import Round
@@ -43,13 +43,12 @@ class Pending:
 class Courier:
     def __init__(
         self,
-        lab: Lab,
+        lab: Client,
         settings: Settings,
         log: DeliveryLog,
         state: DeliveryState,
-        *,
-        address_worked: bool = False,
-        accept_gap: bool = False,
+        address_worked: bool,
+        accept_gap: bool,
     ) -> None:
         self._lab = lab
         self._settings = settings

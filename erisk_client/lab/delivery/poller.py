@@ -10,7 +10,7 @@ from typing import Protocol, TypeVar
 
 from erisk_client.data.writing import Writing
 from erisk_client.errors import NeedsPersonError, TryAgainError
-from erisk_client.lab.client import SEE_DOCS, RequestError, next_step
+from erisk_client.lab.client import SEE_DOCS, Client, RequestError, next_step
 from erisk_client.lab.delivery.state import DeliveryState
 from erisk_client.lab.settings import Settings
 from erisk_client.lab.wire import NO_NUMBER, Round, shape_of
@@ -26,15 +26,6 @@ _JITTER = 1.25  # Keeps teams from all coming back at once after an outage.
 _TEMPORARY_REDIRECTS = set(range(300, 400)) - {301, 308}
 
 T = TypeVar("T")
-
-
-class Lab(Protocol):
-    stated_settle: float | None
-    """The settling time that the server has stated, as the practice server does."""
-
-    async def fetch(self) -> Round | None: ...
-
-    async def submit(self, run: int, answer: bytes, before_sending: Callable[[], None]) -> str: ...
 
 
 class DeliveryLog(Protocol):
@@ -100,13 +91,11 @@ class _Repeats:
 class Poller:
     """Believes a surprise only when it is repeated. A request's `run` is None for a GET."""
 
-    def __init__(
-        self, lab: Lab, settings: Settings, log: DeliveryLog, address_worked: bool
-    ) -> None:
+    def __init__(self, lab: Client, settings: Settings, log: DeliveryLog, worked: bool) -> None:
         self._lab = lab
         self._settings = settings
         self._log = log
-        self._address_worked = address_worked
+        self._address_worked = worked
         self._saw_our_round = False
         self._failures: Counter[int | None] = Counter()
         self._surprises = _Repeats()

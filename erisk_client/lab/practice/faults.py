@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from dataclasses import dataclass
 from typing import NamedTuple
 
 
@@ -10,13 +11,6 @@ class Fault(NamedTuple):
     """An HTTP status, or one of the words in `FAULTS`."""
     handled: str = "never"
     """When the server acts on the request: "never", "first" or "late", after its reply."""
-
-    def __str__(self) -> str:
-        return f"{self.reply}, handled {self.handled}"
-
-    @property
-    def leaves_doubt(self) -> bool:
-        return self.reply != "slow advance"
 
 
 _ANY_REQUEST = [
@@ -38,28 +32,25 @@ FAULTS = {
 _LIES = (Fault("stale round"), Fault("false end"))
 
 
+@dataclass
 class Faults:
-    def __init__(
-        self, rate: float = 0, seed: int = 0, *, stall: float = 30, one_doubt: bool = False
-    ) -> None:
-        """Spoil a share of the requests; with `one_doubt`, the POSTs of one run a round at most."""
-        self.rate = rate
-        self.stall = stall
+    """Spoils a share of the requests; with `one_doubt`, the POSTs of one run a round at most."""
+
+    rate: float = 0
+    seed: int = 0
+    stall: float = 30
+    one_doubt: bool = False
+
+    def __post_init__(self) -> None:
         self.injected: Counter[Fault] = Counter()
-        self._one_doubt = one_doubt
         self._spoilt: dict[int, object] = {}
-        self._random = random.Random(seed)
+        self._random = random.Random(self.seed)
         self._just_lied = False
 
     @property
     def lateness(self) -> float:
         """How long a late POST takes to land."""
         return self.stall / 2
-
-    @property
-    def slowness(self) -> float:
-        """How long a slow round takes to advance."""
-        return self.stall / 20
 
     def draw(self, number: int, run: int | None) -> Fault | None:
         """What goes wrong, if anything, with a run's POST in this round; None is a GET."""
@@ -69,8 +60,12 @@ class Faults:
         if number == 0 and fault == Fault(404):
             fault = None  # At an address that has never worked, it would mean a wrong address.
         if run is None:
-            fault = self._never_lie_twice(fault)
-        elif fault and fault.leaves_doubt and not self.may_doubt(number, run):
+            # A lie that is repeated with no true reply between would fool any client.
+            if fault in _LIES and self._just_lied:
+                fault = None
+            if fault is None or fault in _LIES:
+                self._just_lied = fault is not None
+        elif fault and fault.reply != "slow advance" and not self.may_doubt(number, run):
             fault = None
         if fault:
             self.injected[fault] += 1
@@ -78,12 +73,4 @@ class Faults:
 
     def may_doubt(self, number: int, cause: object) -> bool:
         """Under `one_doubt`, a round's doubt goes to the first cause that asks for it."""
-        return not self._one_doubt or self._spoilt.setdefault(number, cause) == cause
-
-    def _never_lie_twice(self, fault: Fault | None) -> Fault | None:
-        """A false reply that is repeated with no true one between would fool any client."""
-        if fault in _LIES and self._just_lied:
-            fault = None
-        if fault is None or fault in _LIES:
-            self._just_lied = fault is not None
-        return fault
+        return not self.one_doubt or self._spoilt.setdefault(number, cause) == cause

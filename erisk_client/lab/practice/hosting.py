@@ -1,10 +1,9 @@
 """Putting the practice server on a socket."""
 
 import asyncio
-import math
 import socket
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import uvicorn
@@ -16,6 +15,8 @@ from erisk_client.errors import InputError
 from erisk_client.lab.practice.faults import Faults
 from erisk_client.lab.practice.server import MAX_RUNS, PracticeLab
 from erisk_client.lab.protocols import Kind, Protocol
+
+_DAY = 24 * 3600
 
 
 class _Connection(H11Protocol):
@@ -109,33 +110,22 @@ def practice_server(
         with practice_server("test.jsonl", faults=0.1, stall=1) as server:
             run("models", "rehearsal.db", server=server, token="anything", retry_wait=0.1)
     """
-    _check_choice("kind", kind, list(Kind))
-    if protocol is not None:
-        _check_choice("protocol", protocol, list(Protocol))
-    if runs is not None:
-        _check_choice("runs", runs, range(1, MAX_RUNS + 1))
-    if port not in range(65536):
-        raise InputError("port must be a whole number from 0 to 65535")
-    if not (isinstance(faults, int | float) and 0 <= faults <= 1):
-        raise InputError("faults must be a share, from 0 to 1")
-    for name, seconds in {"delay": delay, "stall": stall}.items():
-        if not (isinstance(seconds, int | float) and 0 <= seconds < math.inf):
-            raise InputError(f"{name} must be a number of seconds, 0 or above")
-    lab = PracticeLab(
-        as_corpus(corpus),
-        runs=runs,
-        protocol=Protocol(protocol) if protocol else None,
-        kind=Kind(kind),
-        faults=Faults(faults, seed, stall=stall, one_doubt=one_doubt),
-        delay=delay,
-        gzip=gzip,
-        token=token,
-        log=log,
-    )
+    for name, choice, choices in [
+        ("kind", kind, list(Kind)),
+        ("protocol", protocol, [*Protocol, None]),
+        ("runs", runs, [*range(1, MAX_RUNS + 1), None]),
+    ]:
+        if choice not in choices:
+            raise InputError(f"{name} must be one of {', '.join(map(str, choices))}")
+    for name, number, most in [
+        ("port", port, 65535),
+        ("faults", faults, 1),
+        ("delay", delay, _DAY),
+        ("stall", stall, _DAY),
+    ]:
+        if not (isinstance(number, int | float) and 0 <= number <= most):
+            raise InputError(f"{name} must be a number from 0 to {most}")
+    spoiler = Faults(faults, seed, stall, one_doubt)
+    lab = PracticeLab(as_corpus(corpus), runs, protocol, kind, spoiler, delay, gzip, token, log)
     with serving(lab, port, host) as base:
         yield base
-
-
-def _check_choice(name: str, value: object, choices: Sequence[object]) -> None:
-    if value not in choices:
-        raise InputError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")

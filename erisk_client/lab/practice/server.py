@@ -7,13 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import zip_longest
+from textwrap import shorten
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 from starlette.applications import Starlette
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
 from erisk_client.data.corpus import Corpus
@@ -28,7 +31,6 @@ MAX_ANSWER_BYTES = 64_000_000
 MAX_RUNS = 5
 _JSON = "application/json"
 _LEEWAY_SECONDS = 0.1
-_MOST_NAMED = 10
 _ODD_REPLIES = {
     "page": ("<html><body>Down for maintenance</body></html>", "text/html"),
     "foreign acknowledgement": ("Decisiones guardadas", "text/plain"),
@@ -39,12 +41,6 @@ _ODD_REPLIES = {
 Filed = tuple[NDArray[np.bool_], NDArray[np.float64]]
 
 
-class RefusalError(Exception):
-    def __init__(self, reason: str, status: int = 400) -> None:
-        super().__init__(reason)
-        self.status = status
-
-
 class IncompleteAnswerError(Exception):
     """An answer leaves subjects out. The lab seems to acknowledge one, and then not to advance."""
 
@@ -52,9 +48,8 @@ class IncompleteAnswerError(Exception):
 class AnswerSheet:
     """The lab's rules for one team: what is served, what is accepted, and where it is filed."""
 
-    def __init__(self, subjects: Sequence[str], rounds: int, runs: int, kind: Kind) -> None:
+    def __init__(self, subjects: Sequence[str], rounds: int, runs: int, kind: str) -> None:
         self.subjects = subjects
-        self._ids = {subject: id_ for id_, subject in enumerate(subjects)}
         self._rounds = rounds
         self._kind = kind
         self.number = 0
@@ -69,7 +64,7 @@ class AnswerSheet:
 
     def serve(self) -> int:
         """The round that a GET is given."""
-        if self._kind is Kind.REJECT:
+        if self._kind == Kind.REJECT:
             self._advance()
         if time.monotonic() >= self._shown_until:
             self._shown = self.number
@@ -81,45 +76,34 @@ class AnswerSheet:
 
     def file(self, run: int, entries: list[wire.Decision]) -> None:
         if run >= len(self.answers):
-            raise RefusalError(f"no run {run}: this server expects {len(self.answers)} runs")
+            raise HTTPException(400, f"no run {run}: this server expects {len(self.answers)} runs")
         if self.finished:
-            raise RefusalError("the campaign is over")
+            raise HTTPException(400, "the campaign is over")
         answer, filed = self._arrays(entries), self.answers[run]
-        if len(filed) == self.number or self._kind is Kind.APPEND:
+        if len(filed) == self.number or self._kind == Kind.APPEND:
             filed.append(answer)
-        elif self._kind is Kind.OVERWRITE:
+        elif self._kind == Kind.OVERWRITE:
             filed[-1] = answer
         else:
-            raise RefusalError(f"run {run} has already answered round {self.number}")
-        if self._kind is not Kind.REJECT:
+            raise HTTPException(400, f"run {run} has already answered round {self.number}")
+        if self._kind != Kind.REJECT:
             self._advance()
-
-    def filed(self) -> Iterator[tuple[int, int, Filed]]:
-        """Every answer, with the round and the run that it is filed under."""
-        for number in range(max(map(len, self.answers))):
-            for run, filed in enumerate(self.answers):
-                if number < len(filed):
-                    yield number, run, filed[number]
 
     def _advance(self) -> None:
         self.number = min(map(len, self.answers))
 
     def _arrays(self, entries: list[wire.Decision]) -> Filed:
-        try:
-            ids = np.array([self._ids[entry.nick] for entry in entries], int)
-        except KeyError as error:
-            raise RefusalError(f"unknown subject {error}") from None
-        counts = np.bincount(ids, minlength=len(self._ids))
-        if counts.max() > 1:
-            subject = self.subjects[int(counts.argmax())]
-            raise RefusalError(f"{counts.max()} entries for {subject!r}; each subject needs 1")
-        if missing := [self.subjects[id_] for id_ in np.flatnonzero(counts == 0).tolist()]:
-            names = ", ".join(map(repr, missing[:_MOST_NAMED]))
-            more = ", ..." if len(missing) > _MOST_NAMED else ""
-            raise IncompleteAnswerError(f"{len(missing)} of {len(counts)} subjects: {names}{more}")
-        order = ids.argsort()
-        decisions = np.array([entry.decision for entry in entries], bool)
-        return decisions[order], np.array([entry.score for entry in entries])[order]
+        given = {entry.nick: entry for entry in entries}
+        if len(given) < len(entries):
+            raise HTTPException(400, "a subject has more than one entry")
+        if unknown := given.keys() - self.subjects:
+            raise HTTPException(400, f"unknown subject {min(unknown)!r}")
+        if missing := [repr(subject) for subject in self.subjects if subject not in given]:
+            names = shorten(", ".join(missing), 200)
+            raise IncompleteAnswerError(f"{len(missing)} of {len(self.subjects)} subjects: {names}")
+        ordered = [given[subject] for subject in self.subjects]
+        decisions = np.array([entry.decision for entry in ordered], bool)
+        return decisions, np.array([entry.score for entry in ordered])
 
 
 @dataclass
@@ -131,8 +115,8 @@ class PracticeLab:
 
     corpus: Corpus = field(repr=False)
     runs: int | None = None
-    protocol: Protocol | None = None
-    kind: Kind = Kind.REJECT
+    protocol: str | None = None
+    kind: str = Kind.REJECT
     faults: Faults = field(default_factory=Faults)
     delay: float = 0
     gzip: bool = False
@@ -141,11 +125,11 @@ class PracticeLab:
 
     def __post_init__(self) -> None:
         self.kind = Kind(self.kind)
-        self.protocol = Protocol(self.protocol) if self.protocol else None
         if not self.corpus.rounds:
             raise InputError("the corpus has no writing to serve")
         self._subjects = sorted(writing.subject for writing in self.corpus.round(0))
         self._plain = self.corpus.without_threads()
+        self._log = self.log or (lambda line: None)
         self.sheets: dict[str, AnswerSheet] = {}
 
     @property
@@ -162,7 +146,7 @@ class PracticeLab:
         for protocol in Protocol:
             path = f"/{{base:path}}{protocol.endpoint}/{{token:path}}"
             routes.append(Route(path, partial(self._get, protocol)))
-        return Starlette(routes=routes, exception_handlers={RefusalError: _refuse})
+        return Starlette(routes=routes)
 
     def sheet(self, token: str, runs: int = MAX_RUNS) -> AnswerSheet:
         """The token's campaign, which begins with its first request."""
@@ -173,19 +157,17 @@ class PracticeLab:
 
     async def _get(self, protocol: Protocol, request: Request) -> Response:
         if self.protocol not in (None, protocol):
-            raise RefusalError(f"this server sends {self.protocol}, not {protocol}", 404)
+            raise HTTPException(404, f"this server sends {self.protocol}, not {protocol}")
         sheet = self._sheet(request)
         corpus = self._plain if protocol is Protocol.WRITINGS else self.corpus
+        fault = self.faults.draw(sheet.number, None)
 
-        def encoded(number: int) -> bytes:
+        def serve() -> bytes:
+            stale = fault and fault.reply == "stale round"
+            number = max(sheet.number - 1, 0) if stale else sheet.serve()
             return wire.encode_round(number, corpus.round(number), protocol)
 
-        fault = self.faults.draw(sheet.number, None)
-        if fault and fault.reply == "stale round":
-            self._log_fault(sheet.number, "GET", fault)
-            response = Response(encoded(max(sheet.number - 1, 0)), media_type=_JSON)
-        else:
-            response = await self._reply(request, sheet, fault, lambda: encoded(sheet.serve()))
+        response = await self._reply(request, sheet, fault, serve)
         response.headers[SETTLE_HEADER] = f"{self.settle:g}"
         response.headers[RUNS_HEADER] = str(len(sheet.answers))
         return response
@@ -193,16 +175,14 @@ class PracticeLab:
     async def _post(self, request: Request) -> Response:
         sheet, run = self._sheet(request), _small_number(request.path_params["run"])
         if run is None:
-            raise RefusalError("a run is a number, from 0")
+            raise HTTPException(400, "a run is a number, from 0")
         body = await _read_body(request)
 
         def file() -> bytes:
             try:
-                entries = wire.decode_answer(body)
+                sheet.file(run, wire.decode_answer(body))
             except (ValueError, RecursionError) as error:
-                raise RefusalError(f"not an answer: {error}") from None
-            try:
-                sheet.file(run, entries)
+                raise HTTPException(400, f"not an answer: {error}") from None
             except IncompleteAnswerError as missing:
                 warn = self.log or note  # The reply gives no sign, so this is never silent.
                 warn(
@@ -219,24 +199,29 @@ class PracticeLab:
     def _sheet(self, request: Request) -> AnswerSheet:
         token = request.path_params["token"]
         if not token or self.token not in (None, token):
-            raise RefusalError("unknown token", 401)
+            raise HTTPException(401, "unknown token")
         return self.sheet(token, _small_number(request.headers.get(RUNS_HEADER, "")) or MAX_RUNS)
 
     async def _reply(
         self, request: Request, sheet: AnswerSheet, fault: Fault | None, handle: Callable[[], bytes]
     ) -> Response:
+        def handle_unheard() -> None:
+            with suppress(HTTPException):  # Its sender has gone, and cannot be refused.
+                handle()
+
         number, body = sheet.number, b""
         await asyncio.sleep(self.delay)
         if fault:
-            run = request.path_params.get("run")
-            self._log_fault(number, "GET" if run is None else f"run {run}", fault)
-        if fault and fault.reply == "slow advance":
-            sheet.hold_back(self.faults.slowness)
-            fault = None
+            sender = f"run {request.path_params['run']}" if request.method == "POST" else "GET"
+            self._log(f"round {number}, {sender}: fault, {fault.reply}, handled {fault.handled}")
+            if fault.reply == "slow advance":
+                sheet.hold_back(self.faults.stall / 20)
+            if fault.reply in ("slow advance", "stale round"):
+                fault = None  # The reply itself is a proper one.
         if fault is None or fault.handled == "first":
             body = handle()
         elif fault.handled == "late":
-            asyncio.get_running_loop().call_later(self.faults.lateness, _unheard, handle)
+            asyncio.get_running_loop().call_later(self.faults.lateness, handle_unheard)
         if sheet.number > number:
             ending = ": that was the last" if sheet.finished else ""
             self._log(f"round {number} is answered{ending}")
@@ -245,13 +230,6 @@ class PracticeLab:
         if self.gzip and "gzip" in request.headers.get("Accept-Encoding", ""):
             return Response(gzip.compress(body, 1), 200, {"Content-Encoding": "gzip"}, _JSON)
         return Response(body, media_type=_JSON)
-
-    def _log(self, line: str) -> None:
-        if self.log:
-            self.log(line)
-
-    def _log_fault(self, number: int, request: str, fault: Fault) -> None:
-        self._log(f"round {number}, {request}: fault, {fault}")
 
     async def _spoil(self, request: Request, fault: Fault, body: bytes) -> Response:
         if isinstance(fault.reply, int):
@@ -273,40 +251,29 @@ class PracticeLab:
         return Response()
 
 
-def _unheard(handle: Callable[[], bytes]) -> None:
-    """Handle a request whose sender has gone, and so cannot be refused."""
-    with suppress(RefusalError):
-        handle()
-
-
 def _small_number(text: str) -> int | None:
     return int(text) if text.isdecimal() and len(text) < 3 else None
 
 
 async def _read_body(request: Request) -> bytes:
     if not request.headers.get("Content-Type", "").lower().startswith(_JSON):
-        raise RefusalError(f"Content-Type must be {_JSON}", 415)
+        raise HTTPException(415, f"Content-Type must be {_JSON}")
     body = bytearray()
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_ANSWER_BYTES:
-                raise RefusalError(f"an answer may have {MAX_ANSWER_BYTES} bytes at most", 413)
-    except ClientDisconnect:
-        raise RefusalError("the request was cut off") from None
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_ANSWER_BYTES:
+            raise HTTPException(413, f"an answer may have {MAX_ANSWER_BYTES} bytes at most")
     return bytes(body)
-
-
-def _refuse(request: Request, error: Exception) -> Response:
-    assert isinstance(error, RefusalError)
-    return JSONResponse({"error": str(error)}, error.status)
 
 
 def _as_csv(sheet: AnswerSheet) -> Iterator[str]:
     """In the very spelling of `erisk export`, so that `diff` can compare the two."""
     yield "round,run,subject,decision,score\n"
     names = list(map(csv_field, sheet.subjects))
-    for number, run, (decisions, scores) in sheet.filed():
-        digits = msgspec.json.encode(scores.tolist())[1:-1].decode().split(",")
-        rows = zip(names, decisions.tolist(), digits, strict=True)
-        yield "".join(f"{number},{run},{name},{alert:d},{score}\n" for name, alert, score in rows)
+    for number, answers in enumerate(zip_longest(*sheet.answers)):
+        for run, answer in enumerate(answers):
+            if answer is not None:
+                decisions, scores = answer
+                digits = msgspec.json.encode(scores.tolist())[1:-1].decode().split(",")
+                rows = zip(names, decisions.tolist(), digits, strict=True)
+                yield "".join(f"{number},{run},{name},{d:d},{score}\n" for name, d, score in rows)
