@@ -14,7 +14,8 @@ from benchmarks.workload import options
 from erisk_client.evaluation.bootstrap import RESAMPLES, Estimate
 from erisk_client.lineup.parse import built_in_lineups, read_lineup
 from erisk_client.training.fitting import examples_for, fit_features
-from erisk_client.training.folds import Splitting, out_of_fold
+from erisk_client.training.folds import out_of_fold
+from erisk_client.training.splitting import Splitting
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SYMPTOMS = {"cssrs": "self-harm", "severe": "self-harm"}

@@ -16,7 +16,6 @@ from pathlib import Path
 
 from erisk_client.corpus.write import write_corpus
 from erisk_client.demo.synthetic import synthetic_corpus
-from erisk_client.lineup.parse import read_lineup
 from erisk_client.store.connect import open_reading
 from erisk_client.training.train import train
 from tests.processes import Command, preload
@@ -53,7 +52,7 @@ def main():
     preload()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        models = train(synthetic_corpus(100, 12), read_lineup(options.lineup), folder / "models")
+        models = train(synthetic_corpus(100, 12), folder / "models", lineup=options.lineup)
         # Long enough that nobody leaves during the rounds that are timed.
         corpus = synthetic_corpus(options.subjects, 4 * (options.rounds + 1), seed=1)
         write_corpus(corpus, folder / "corpus.jsonl")

@@ -30,7 +30,6 @@ from erisk_client.lab.practice.faults import Faults
 from erisk_client.lab.practice.hosting import serving
 from erisk_client.lab.practice.server import PracticeLab
 from erisk_client.lab.protocols import Kind, Protocol
-from erisk_client.lineup.parse import read_lineup
 from erisk_client.report.export import export
 from erisk_client.store.connect import open_reading
 from erisk_client.store.snapshot import snapshot
@@ -137,9 +136,7 @@ def main():
     preload("httpcore", "anyio._backends._asyncio", "numba", "skops.io", "sklearn.calibration")
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(len(SETUPS)) as pool:
         folder = Path(scratch)
-        models = train(
-            synthetic_corpus(60, 12, options.seed), read_lineup("demo"), folder / "models"
-        )
+        models = train(synthetic_corpus(60, 12, options.seed), folder / "models", lineup="demo")
         corpus = synthetic_corpus(40, options.rounds, options.seed + 1)
         replay(corpus, models, folder / "replay.db", log_format="none")
         shared = (corpus, models, exported(folder / "replay.db"), folder)

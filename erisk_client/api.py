@@ -4,9 +4,7 @@ from erisk_client.campaign.live import run
 from erisk_client.campaign.rebuild import rebuild
 from erisk_client.campaign.replay import replay
 from erisk_client.contract import check_lineup, check_policy, check_scorer
-from erisk_client.corpus.read import (
-    read_corpus,
-)
+from erisk_client.corpus.read import read_corpus
 from erisk_client.data.corpus import Corpus
 from erisk_client.data.text import transcript
 from erisk_client.data.writing import Comment, Thread, Writing
@@ -23,8 +21,8 @@ from erisk_client.model.inputs import Batch, Examples
 from erisk_client.model.part import Origin, State
 from erisk_client.model.policy import Policy, Standing
 from erisk_client.model.scorer import Scorer, Subject, SubjectScorer
-from erisk_client.training.api import train, tune, tune_campaign
-from erisk_client.training.tuning import Tuning
+from erisk_client.training.train import train
+from erisk_client.training.tuning import Tuning, tune, tune_campaign
 
 __all__ = [
     "Batch",

@@ -9,7 +9,7 @@ import pickle
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from erisk_client.engine import trial
 from erisk_client.engine.calls import Services
 from erisk_client.engine.engine import Engine
 from erisk_client.engine.graph import Graph
-from erisk_client.engine.state import Answer, Known, Saved, Stored
+from erisk_client.engine.state import Known, Saved, Step
 from erisk_client.errors import ContractError, EriskError
 from erisk_client.lineup.lineup import Lineup
 from erisk_client.lineup.models import Models
@@ -39,7 +39,7 @@ _ODD_TEXTS = [
     "",
     " \n",
     "?!",
-    "zzyzx qwxv",
+    "zzyzx",
     "日本語の文 🙂 नमस्ते",
     "word " * 3000,
     "\x00 #99999999;",
@@ -99,69 +99,69 @@ def check_lineup(lineup: LineupLike, corpus: Corpus | None = None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         try:
             fitted = fit_lineup(read_lineup(lineup, allow_code=True), corpus)
-            models = Models.save(fitted, Path(scratch, "models"))
-            _check(fitted, _Streamer(models.folder), _awkward(corpus))
+            _check(fitted, Models.save(fitted, Path(scratch, "models")).folder, _awkward(corpus))
         except ContractError:
             raise
         except EriskError as error:
             raise ContractError(trial.in_full(error) if invented else str(error)) from error
 
 
-@dataclass
-class _Streamed:
-    answers: list[list[Answer]]
-    """By round and run."""
-    saved: Saved
-    """After the last round."""
+class Stream:
+    """A campaign in memory: it keeps what a store would, and each engine resumes from that."""
 
+    def __init__(self, folder: Path, replies: Cache) -> None:
+        self.folder = folder
+        self.replies = replies
+        self.rounds: Rounds = []
+        self.steps: list[Step] = []
 
-@dataclass
-class _Streamer:
-    """Each stream has freshly loaded models. All share a remote model's first replies."""
-
-    folder: Path
-    replies: Cache = field(default_factory=Cache)
+    def play(self, rounds: Rounds, graph: Graph | None = None) -> "Stream":
+        engine = self.engine(graph)
+        for writings in rounds:
+            self.steps.append(engine.step(writings))
+            self.rounds.append(writings)
+        return self
 
     def engine(self, graph: Graph | None = None) -> Engine:
+        """By default with freshly loaded models."""
         graph = graph or Models.load(self.folder, allow_code=True)
-        return Engine(graph, Services(replies=self.replies, retries=trial.brief_retries()))
+        engine = Engine(graph, Services(replies=self.replies, retries=trial.brief_retries()))
+        engine.restore(self.saved())
+        return engine
 
-    def stream(self, rounds: Rounds, graph: Graph | None = None) -> tuple[_Streamed, Stored]:
-        stored = Stored()
-        return _stream(self.engine(graph), rounds, stored), stored
-
-    def resume(self, stored: Stored, rounds: Rounds) -> _Streamed:
-        engine = self.engine()
-        engine.restore(stored.saved())
-        return _stream(engine, rounds, stored)
-
-
-def _stream(engine: Engine, rounds: Rounds, stored: Stored) -> _Streamed:
-    answers = []
-    for writings in rounds:
-        step = engine.step(writings)
-        stored.add(writings, step)
-        answers.append(step.answers)
-    return _Streamed(answers, stored.saved())
+    def saved(self) -> Saved:
+        steps, memories = self.steps, {}
+        records: dict[int, bytes] = {}
+        for step in steps:
+            records.update(zip(step.changed.tolist(), map(bytes, step.records), strict=True))
+            memories.update({(part, who): memory for part, who, memory in step.memories})
+        return Saved(
+            subjects=[name for step in steps for name in step.new_subjects],
+            records=[records[subject] for subject in sorted(records)],
+            counts=[added for step in steps for added in step.counts.items()],
+            alerts=[answer.decisions for answer in steps[-1].answers] if steps else [],
+            rounds=len(steps),
+            memories=sorted((part, who, memory) for (part, who), memory in memories.items()),
+            stored_round=self.rounds.__getitem__,
+        )
 
 
-def _check(fitted: Lineup, streamer: _Streamer, rounds: Rounds) -> None:
-    expected, _ = streamer.stream(rounds, fitted)
-    _check_probabilities(fitted, expected.answers)
-    loaded, _ = streamer.stream(rounds)
-    _check_same(expected, loaded, "saving the models, or running again,")
-    reordered, _ = streamer.stream([writings[::-1] for writings in rounds])
-    _check_same(expected, reordered, "the subjects' order")
-    _check_alone(streamer.engine(), rounds, expected.answers)
+def _check(fitted: Lineup, folder: Path, rounds: Rounds) -> None:
+    new = partial(Stream, folder, Cache())  # All streams share a remote model's first replies.
+    expected = new().play(rounds, fitted)
+    _check_probabilities(fitted, expected.steps)
+    _check_same(expected, new().play(rounds), "saving the models, or running again,")
+    _check_same(expected, new().play([each[::-1] for each in rounds]), "the subjects' order")
+    _check_alone(new().engine(), expected)
 
     middle = len(rounds) // 2
-    _, first_half = streamer.stream(rounds[:middle])
-    handover = pickle.dumps((streamer.folder, streamer.replies, first_half, rounds[middle:]))
-    _check_same(expected, streamer.resume(first_half, rounds[middle:]), "restoring the state")
+    resumed = new().play(rounds[:middle])
+    handover = folder.with_name("handover")  # Only this user can enter its folder.
+    handover.write_bytes(pickle.dumps((resumed, rounds[middle:])))
+    _check_same(expected, resumed.play(rounds[middle:]), "restoring the state")
     # What a notebook or a script defines cannot be imported anywhere else.
     if not fitted.code.is_in_notebook:
-        elsewhere = _resume_elsewhere(handover, streamer.folder.with_name("handover"))
-        _check_same(expected, elsewhere, "resuming in a fresh process")
+        _check_same(expected, _resume_elsewhere(handover), "resuming in a fresh process")
 
 
 def _awkward(corpus: Corpus) -> Rounds:
@@ -175,59 +175,49 @@ def _awkward(corpus: Corpus) -> Rounds:
     return [*rounds, *trial.ROUNDS, blank]
 
 
-def _check_same(expected: _Streamed, found: _Streamed, change: str) -> None:
-    """`found` may have only the later rounds."""
-    later = expected.answers[-len(found.answers) :]
-    for ours, theirs in zip(later, found.answers, strict=True):
-        for run, (a, b) in enumerate(zip(ours, theirs, strict=True)):
-            if not (
-                np.array_equal(a.scores, b.scores) and np.array_equal(a.decisions, b.decisions)
-            ):
+def _check_same(expected: Stream, found: Stream, change: str) -> None:
+    for ours, theirs in zip(expected.steps, found.steps, strict=True):
+        for run, (a, b) in enumerate(zip(ours.answers, theirs.answers, strict=True)):
+            if (a.scores != b.scores).any() or (a.decisions != b.decisions).any():
                 raise ContractError(f"run {run}: {change} changed its answers. {_ADVICE}")
     # State can drift for long before an answer shows it.
-    same_records = list(expected.saved.records) == list(found.saved.records)
-    if not same_records or sorted(expected.saved.memories) != sorted(found.saved.memories):
+    before, after = expected.saved(), found.saved()
+    if before.records != after.records or before.memories != after.memories:
         raise ContractError(f"{change} changed what is remembered of a subject. {_ADVICE}")
 
 
-def _check_probabilities(graph: Graph, answers: list[list[Answer]]) -> None:
+def _check_probabilities(graph: Graph, steps: list[Step]) -> None:
     for number, run in enumerate(graph.runs):
-        scores = np.concatenate([by_run[number].scores for by_run in answers])
+        scores = np.concatenate([step.answers[number].scores for step in steps])
         in_range = scores.min() >= -1e-6 and scores.max() <= 1 + 1e-6
         if graph.scorer(run.scorer).probability and not in_range:
             raise ContractError(f"run {number}: probability is True, but scores leave 0 to 1")
 
 
-def _check_alone(engine: Engine, rounds: Rounds, expected: list[list[Answer]]) -> None:
+def _check_alone(engine: Engine, expected: Stream) -> None:
     """A subject's score owes nothing to the others, beyond the rounding of batched arithmetic."""
-    subject = max(writing.subject for writing in rounds[0])
-    place = len(rounds[0]) - 1
+    place = len(expected.rounds[0]) - 1
+    subject = expected.steps[0].new_subjects[place]
     alerts: list[Bools] = []  # A policy may look at the crowd, and `only_if` follows its alerts.
-    for writings, among_others in zip(rounds, expected, strict=True):
+    for writings, among_others in zip(expected.rounds, expected.steps, strict=True):
         own = [writing for writing in writings if writing.subject == subject]
         alone = engine.step(own, Known({}, alerts)).answers
-        for run, (a, b) in enumerate(zip(among_others, alone, strict=True)):
+        for run, (a, b) in enumerate(zip(among_others.answers, alone, strict=True)):
             if not np.isclose(a.scores[place], b.scores[0], rtol=1e-4, atol=1e-5):
                 raise ContractError(f"run {run}: a subject's score depends on the other subjects")
-        alerts = [answer.decisions[place : place + 1] for answer in among_others]
+        alerts = [answer.decisions[place : place + 1] for answer in among_others.answers]
 
 
-def _resume_elsewhere(handover: bytes, file: Path) -> _Streamed:
-    """The file is in a folder that only this user can enter, so its pickles are our own."""
-    file.write_bytes(handover)
+def _resume_elsewhere(handover: Path) -> Stream:
     environment = os.environ | {"PYTHONHASHSEED": "random", "PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [sys.executable, "-m", __name__, str(file)]
+    command = [sys.executable, "-m", __name__, str(handover)]
     child = subprocess.run(command, env=environment, capture_output=True, text=True)
     if child.returncode:
         raise ContractError(f"resuming in a fresh process failed:\n{child.stderr}")
-    return _Streamed(*pickle.loads(file.read_bytes()))
-
-
-def _resume_here(file: Path) -> None:
-    folder, replies, stored, rounds = pickle.loads(file.read_bytes())
-    streamed = _Streamer(folder, replies).resume(stored, rounds)
-    file.write_bytes(pickle.dumps((streamed.answers, streamed.saved)))
+    resumed: Stream = pickle.loads(handover.read_bytes())
+    return resumed
 
 
 if __name__ == "__main__":
-    _resume_here(Path(sys.argv[1]))
+    first_half, later_rounds = pickle.loads(Path(sys.argv[1]).read_bytes())
+    Path(sys.argv[1]).write_bytes(pickle.dumps(first_half.play(later_rounds)))

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from tenacity import AsyncRetrying, RetryCallState, Retrying, retry_if_exception
 
-from erisk_client.errors import InputError, TryAgainError
+from erisk_client.errors import InputError, OutOfPatienceError, TryAgainError
 
 T = TypeVar("T")
 
@@ -63,7 +63,8 @@ def using_retries(retries: Retries) -> Iterator[None]:
 
 
 def _is_try_again(error: BaseException) -> bool:
-    return isinstance(error, TryAgainError)
+    """A call inside this one may have used up the patience already."""
+    return isinstance(error, TryAgainError) and not isinstance(error, OutOfPatienceError)
 
 
 def _ignore(error: BaseException, pause: float) -> None:

@@ -54,12 +54,11 @@ def trained(once, synthetic):
     """trained(name): the model folder of a built-in line-up."""
 
     def make(folder):
-        from erisk_client.lineup.parse import read_lineup
         from erisk_client.training.train import train
 
         labels = [synthetic / "train-labels.txt"]
         corpus = read_corpus([synthetic / "train.jsonl"], labels, labelled=True)
-        train(corpus, read_lineup(folder.name), folder)
+        train(corpus, folder, lineup=folder.name)
 
     return lambda name: once(name, make)
 

@@ -10,7 +10,7 @@ from sqlalchemy import Table
 
 from erisk_client.cache import Cache, reply_cache
 from erisk_client.campaign.launch import keeping_traceback
-from erisk_client.campaign.rebuild_plan import RebuildPlan, plan_rebuild
+from erisk_client.campaign.rebuild_plan import RebuildPlan
 from erisk_client.campaign.restore import runs_of
 from erisk_client.campaign.settings import settings_in_force
 from erisk_client.data.writing import Writing
@@ -30,7 +30,7 @@ from erisk_client.store.schema import NEW, checksums_of
 from erisk_client.store.snapshot import Snapshot
 from erisk_client.store.write import Writer, open_writing
 from erisk_client.terminal import note, progress
-from erisk_client.training.fitting import NotingRetries
+from erisk_client.training.fitting import NotingRetries, tell_of_calls
 
 
 def rebuild(
@@ -65,25 +65,14 @@ def rebuild(
 def _rebuild(db: Path, models: Models, everything: bool) -> int:
     with open_reading(db):  # Refuse a missing file, which opening it to write would create.
         pass
-    checkpoints, replies = Cache(beside(db, ".rebuild")), reply_cache()
+    checkpoints = Cache(beside(db, ".rebuild"))
     with open_writing(db) as connection, keeping_traceback(db):
         reader, writer = Reader(connection, db), Writer(connection, db)
         _check_runs(reader, models)
         check_proof(models)
-        plan = plan_rebuild(reader, models, everything)
-        for line in [
-            *plan.in_words(),
-            *_changes_of_scorer(reader, models),
-            *_calls(reader, models, plan),
-        ]:
-            note(line)
-        engine = Engine(
-            models,
-            Services(checkpoints, replies, NotingRetries()),
-            plan.stepped,
-        )
-        engine.restore(Saved(stored_round=reader.round_writings))
-        result = _Rebuilt(reader, models, plan, engine)
+        plan = RebuildPlan(reader, models, everything)
+        _announce(plan, reader, models)
+        result = _Rebuilt(reader, models, plan, checkpoints)
         if plan.stepped:
             result.step_through_rounds()
         with writer.transaction():
@@ -115,42 +104,41 @@ def _check_runs(reader: Reader, models: Models) -> None:
         )
 
 
-def _changes_of_scorer(reader: Reader, models: Models) -> list[str]:
-    lines = []
+def _announce(plan: RebuildPlan, reader: Reader, models: Models) -> None:
+    for table, keys in plan.damaged.items():
+        if keys:
+            note(f"Damaged: {schema.describe(table, keys)}")
+    note(f"To compute: {', '.join(plan.stepped) or 'nothing'}")
+    if kept := [owner for owner in models.owners if owner not in plan.stepped]:
+        note(f"Not computed again: {', '.join(kept)}")
     with suppress(DamagedError):  # The rebuild may be here to repair just that.
         campaign = Snapshot(reader.path, reader.connection)
         for old, new in zip(campaign.runs, models.runs, strict=False):
             if old.scorer != new.scorer:
                 alerts = reader.round_decisions(reader.round_numbers()[-1], old.number).sum()
-                lines.append(
+                note(
                     f"Run {old.number} changes its scorer from {old.scorer} to {new.scorer}."
                     f" Alerts are final, so it carries over the {alerts:,} that it has raised"
                 )
-    return lines
-
-
-def _calls(reader: Reader, models: Models, plan: RebuildPlan) -> list[str]:
-    lines = []
     for name, part in models.parts.items():
-        if name in plan.stepped and hooks_of(part).remote:
-            if name in plan.spared:
-                calls = sum(map(len, plan.spared[name].values()))
-            else:
-                writers = np.concatenate([active for _, active in reader.activity()])
-                calls = hooks_of(part).expected_calls(np.bincount(writers))
-            lines.append(f"{name}: expect up to {calls:,} remote calls, less any that are cached")
-    return lines
+        if name in plan.spared and hooks_of(part).remote:
+            tell_of_calls(name, sum(map(len, plan.spared[name].values())))
+        elif name in plan.stepped and hooks_of(part).remote:
+            writers = np.concatenate([active for _, active in reader.activity()])
+            tell_of_calls(name, hooks_of(part).expected_calls(np.bincount(writers)))
 
 
 class _Rebuilt:
     """What a rebuild has computed, which waits in memory for its one transaction."""
 
-    def __init__(self, reader: Reader, models: Models, plan: RebuildPlan, engine: Engine) -> None:
+    def __init__(self, reader: Reader, models: Models, plan: RebuildPlan, finished: Cache) -> None:
         self._reader = reader
         self._models = models
         self._plan = plan
-        self._engine = engine
-        blank = np.frombuffer(engine.blank, np.uint8)
+        services = Services(finished, reply_cache(), NotingRetries())
+        self._engine = Engine(models, services, plan.stepped)
+        self._engine.restore(Saved(stored_round=reader.round_writings))
+        blank = np.frombuffer(self._engine.blank, np.uint8)
         self._records: Rows = np.tile(blank, (len(reader.subject_ids()), 1))
         self._rows: dict[Table, list[tuple[Any, ...]]] = defaultdict(list)
         self._memories: dict[tuple[int, str], bytes] = {}
@@ -225,9 +213,10 @@ class _Rebuilt:
     def _write_records(self, writer: Writer) -> None:
         """Put the entries that are kept among the computed ones, and store the rows that differ."""
         plan, changed = self._plan, []
+        damaged = {subject for subject, _ in plan.damaged[schema.state]}
         for subject, record in enumerate(self._records):
             old = None
-            if plan.kept_fields and subject not in plan.damaged_records:
+            if plan.kept_fields and subject not in damaged:
                 ((_, old),) = self._reader.rows(schema.state, range(subject, subject + 1))
                 old_bytes = np.frombuffer(old, np.uint8)
                 for before, after in plan.kept_fields:

@@ -1,7 +1,6 @@
 """What a rebuild must compute, and what it leaves alone. An owner is a feature, scorer or run."""
 
 from collections import deque
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,94 +14,57 @@ from erisk_client.model.part import hooks_of
 from erisk_client.model.policy import scores_kept
 from erisk_client.store import schema
 from erisk_client.store.read import Reader
-from erisk_client.store.schema import describe
 
 
-@dataclass(frozen=True)
 class RebuildPlan:
-    owners: list[str]
-    """All that the new models have."""
-    replaced: set[str]
-    """The owners whose stored state gives way to the computed one."""
-    stepped: list[str]
-    """The owners to take through the rounds: the replaced ones, and what they or a repair need."""
-    dropped: set[str]
-    """The owners that only the old models had."""
-    known: set[str]
-    """The scorers whose stored scores the stepped owners read."""
-    unread: set[str]
-    """The runs' scorers that nothing stepped reads."""
-    spared: dict[str, dict[int, list[int]]]
-    """For each scorer that need not be asked about the whole past: whom to ask, by round."""
-    kept_fields: list[tuple[Field, Field]]
-    """For each entry of a record that is kept, its old place and its new one."""
-    added_runs: range
-    damaged_records: set[int]
-    damaged_answers: set[tuple[int, int]]
-    damage: list[str]
-    """For people."""
+    def __init__(self, reader: Reader, models: Models, everything: bool) -> None:
+        self._layout = Engine(models, only=()).layout
+        self._runs = {run_owner(number): run for number, run in enumerate(models.runs)}
+        self.added_runs = range(len(reader.statuses(0)), len(models.runs))
 
-    def in_words(self) -> list[str]:
-        lines = [f"Damaged: {each}" for each in self.damage]
-        lines.append(f"To compute: {', '.join(self.stepped) or 'nothing'}")
-        if kept := [owner for owner in self.owners if owner not in self.stepped]:
-            lines.append(f"Not computed again: {', '.join(kept)}")
-        return lines
+        derived = (schema.state, schema.counts, schema.memories, schema.scores, schema.answers)
+        damaged = self.damaged = {table: reader.damaged(table) for table in derived}
+        self.damaged_answers = {(n, int(r)) for n, r in damaged[schema.answers] if r.isdigit()}
 
+        old = reader.state_format() or state_format_of_1(reader, models)
+        same = set() if everything else unchanged(old.parts, models.fingerprints)
+        same -= {part for _, part in damaged[schema.counts] | damaged[schema.memories]}
+        kept = {each for each in same if _entries(old.layout, each) == _entries(self._layout, each)}
+        self.replaced = set(models.owners) - kept
+        """The owners whose stored state gives way to the computed one."""
+        self.dropped = (old.parts.keys() | reader.stored_parts()) - set(models.owners)
+        self.kept_fields = _kept_fields(old.layout, self._layout, self.replaced)
 
-def plan_rebuild(reader: Reader, models: Models, everything: bool) -> RebuildPlan:
-    layout, owners = Engine(models, only=()).layout, models.owners
-    runs = {run_owner(number): run for number, run in enumerate(models.runs)}
-    old = reader.state_format() or state_format_of_1(reader, models)
-    derived = (schema.state, schema.counts, schema.memories, schema.scores, schema.answers)
-    damaged = {table: reader.damaged(table) for table in derived}
-    damaged_answers = {(n, int(run)) for n, run in damaged[schema.answers] if run.isdigit()}
-    added_runs = range(len(reader.statuses(0)), len(runs))
+        wanted = set(filter(self._must_be_computed, models.owners))
+        roots = [self._runs[each].scorer if each in self._runs else each for each in wanted]
+        needed = set(models.needs(*roots))
+        stored = (reader.fully_scored() & needed) - wanted
+        self.unread = {run.scorer for run in models.runs} - needed
+        """The runs' scorers that nothing stepped reads."""
+        self.stepped = models.to_redo(wanted, stored | self.unread)
+        """The owners to take through the rounds: the replaced ones, and what they need."""
+        self.known = stored - set(self.stepped)
+        """The scorers whose stored scores the stepped owners read."""
 
-    same = set() if everything else unchanged(old.parts, models.fingerprints)
-    same -= {part for _, part in damaged[schema.counts] | damaged[schema.memories]}
-    kept = {owner for owner in same if _entries(old.layout, owner) == _entries(layout, owner)}
-    replaced = set(owners) - kept
-    kept_fields = _kept_fields(old.layout, layout, replaced)
-    kept_keys = {field.key for field, _ in kept_fields if field.owner == ""}
+        self.spared: dict[str, dict[int, list[int]]] = {}
+        """For each scorer that need not be asked about the whole past: whom to ask, by round."""
+        if not (everything or self.added_runs or any(damaged.values())):
+            for name in set(models.scorers) & set(self.stepped):
+                if last := _scores_needed(models, name, self.known):
+                    self.spared[name] = _last_asked(reader, models, name, last)
 
-    def must_be_computed(owner: str) -> bool:
-        if damaged[schema.state] and (owner in runs or _entries(layout, owner)):
+    def _must_be_computed(self, owner: str) -> bool:
+        has_state = bool(_entries(self._layout, owner))
+        if self.damaged[schema.state] and (owner in self._runs or has_state):
             return True
-        if owner not in runs:
-            return owner in replaced or any(owner == name for _, name in damaged[schema.scores])
-        if owner in map(run_owner, [*added_runs, *(run for _, run in damaged_answers)]):
+        if owner not in self._runs:
+            return owner in self.replaced or owner in (n for _, n in self.damaged[schema.scores])
+        if owner in map(run_owner, [*self.added_runs, *(run for _, run in self.damaged_answers)]):
             return True
         # A new policy that remembers nothing needs only its scorer's last scores.
-        has_new_state = owner in replaced and bool(_entries(layout, owner))
-        return has_new_state or f"score of {runs[owner].scorer}" not in kept_keys
-
-    wanted = set(filter(must_be_computed, owners))
-    needed = set(models.needs(*(runs[each].scorer if each in runs else each for each in wanted)))
-    stored = (reader.fully_scored() & needed) - wanted
-    unread = {run.scorer for run in runs.values()} - needed
-    stepped = models.to_redo(wanted, stored | unread)
-    known = stored - set(stepped)
-
-    spared = {}
-    if not (everything or added_runs or any(damaged.values())):
-        for name in set(models.scorers) & set(stepped):
-            if last := _scores_needed(models, name, known):
-                spared[name] = _last_asked(reader, models, name, last)
-    return RebuildPlan(
-        owners=owners,
-        replaced=replaced,
-        stepped=stepped,
-        dropped=(old.parts.keys() | reader.stored_parts()) - set(owners),
-        known=known,
-        unread=unread,
-        spared=spared,
-        kept_fields=kept_fields,
-        added_runs=added_runs,
-        damaged_records={subject for subject, _ in damaged[schema.state]},
-        damaged_answers=damaged_answers,
-        damage=[describe(table, keys) for table, keys in damaged.items() if keys],
-    )
+        kept_keys = {field.key for field, _ in self.kept_fields if field.owner == ""}
+        has_scores = f"score of {self._runs[owner].scorer}" in kept_keys
+        return (owner in self.replaced and has_state) or not has_scores
 
 
 def _scores_needed(models: Models, name: str, known: set[str]) -> int | None:
@@ -149,6 +111,7 @@ def _entries(layout: list[Field], owner: str) -> list[tuple[str, str, tuple[int,
 def _kept_fields(
     old: list[Field], new: list[Field], replaced: set[str]
 ) -> list[tuple[Field, Field]]:
+    """For each entry of a record that is kept, its old place and its new one."""
     old_fields = {(field.owner, field.key, field.dtype, field.shape): field for field in old}
     kept = []
     for field in new:

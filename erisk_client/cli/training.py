@@ -115,10 +115,10 @@ def train(
     """Make a line-up's model folder. It needs a labelled corpus only if something must learn."""
     from erisk_client.report.tables import render
     from erisk_client.report.tuning import training_table
-    from erisk_client.training import api
+    from erisk_client.training.train import train
 
     with _keeping_traceback(out):
-        models = api.train(
+        models = train(
             corpora or None,
             out,
             labels=labels or (),
@@ -191,7 +191,7 @@ def tune(
     from erisk_client.lineup.models import Models
     from erisk_client.report.tables import render
     from erisk_client.report.tuning import tuning_tables
-    from erisk_client.training import api
+    from erisk_client.training.tuning import tune, tune_campaign
 
     check_output(out, force)
     shared: dict[str, Any] = {
@@ -205,12 +205,12 @@ def tune(
             raise InputError("--db takes no corpus, and no option of cross-validation")
         if not labels or len(labels) > 1:
             raise InputError("--db needs --labels, once: a campaign holds no labels")
-        found = api.tune_campaign(db, labels[0], runs=runs, models=models, **shared)
+        found = tune_campaign(db, labels[0], runs=runs, models=models, **shared)
         assert isinstance(found.lineup, Models)
         next_step = ["train", "--lineup", out, "--reuse", found.lineup.folder]
     elif corpora and not models:
         with _keeping_traceback(out):
-            found = api.tune(
+            found = tune(
                 corpora,
                 labels=labels or (),
                 lineup=lineup or "search",

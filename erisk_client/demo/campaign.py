@@ -12,7 +12,6 @@ from erisk_client.evaluation.campaign import read_measures
 from erisk_client.lab.practice.hosting import serving
 from erisk_client.lab.practice.server import PracticeLab
 from erisk_client.lab.settings import Settings
-from erisk_client.lineup.parse import read_lineup
 from erisk_client.report.measures import decision_table
 from erisk_client.report.tables import as_text, lines
 from erisk_client.report.timing_tables import headline, tables_of
@@ -41,7 +40,7 @@ def run_demo(folder: Path) -> None:
     write_halves(folder, SUBJECTS, ROUNDS)
     note("2/3 Training EarlyModel, EARLIEST and SS3")
     corpus = read_corpus([folder / "train.jsonl"], labelled=True)
-    models = train(corpus, read_lineup("demo"), folder / "models")
+    models = train(corpus, folder / "models", lineup="demo")
     lab = PracticeLab(read_corpus([folder / "test.jsonl"]))
     with serving(lab) as server:
         note(f"3/3 Running {ROUNDS} rounds against the practice server at {server}")

@@ -8,7 +8,7 @@ import json
 import math
 import os
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
@@ -24,6 +24,7 @@ import numpy as np
 
 from erisk_client.cache import Cache
 from erisk_client.engine.failure import is_ours, type_and_place
+from erisk_client.engine.graph import Graph
 from erisk_client.errors import ContractError, OutOfPatienceError, TryAgainError
 from erisk_client.model.arrays import Floats
 from erisk_client.model.inputs import Batch
@@ -126,26 +127,15 @@ class Calls:
             if self.retries:
                 self.services.watcher.retried(self.part, self.retries, self.seconds_lost)
 
-    def retry(self, call: Callable[[], T], stopping: Event, subject: str = "") -> T:
+    def retry(self, call: Callable[[], T], subject: str = "", stopping: Event | None = None) -> T:
         """The result of the first attempt that does not ask to try again."""
 
         def sleep(seconds: float) -> None:
-            if stopping.wait(seconds):
+            if (stopping or self.stopping).wait(seconds):
                 raise Interrupted from None
 
         with self.attempts(subject) as failed:
             return retry(call, self.services.retries, before_pause=failed, sleep=sleep)
-
-    async def retry_async(
-        self, call: Callable[[], Awaitable[None]], stopping: Event, subject: str
-    ) -> None:
-        async def sleep(seconds: float) -> None:
-            await asyncio.sleep(seconds)
-            if stopping.is_set():
-                raise Interrupted
-
-        with self.attempts(subject) as failed:
-            await retry_async(call, self.services.retries, before_pause=failed, sleep=sleep)
 
     @contextmanager
     def attempts(self, subject: str = "") -> Iterator[Callable[[BaseException, float], None]]:
@@ -160,6 +150,8 @@ class Calls:
 
         try:
             yield failed
+        except OutOfPatienceError:
+            raise
         except TryAgainError as error:
             seconds, reason = perf_counter() - began, self._reason(error, subject)
             raise OutOfPatienceError(
@@ -231,15 +223,12 @@ _POLL_SECONDS = 0.1
 class FanOut:
     """Steps a `SubjectScorer`: several subjects at once, each saved as soon as it is finished."""
 
-    def __init__(
-        self, scorer: SubjectScorer, batch: Batch, calls: Calls, fingerprint: str, others: list[str]
-    ) -> None:
-        """`others` are the scorers whose scores it is handed."""
+    def __init__(self, scorer: SubjectScorer, batch: Batch, calls: Calls, graph: Graph) -> None:
         self._scorer = scorer
         self._batch = batch
         self._calls = calls
-        self._fingerprint = fingerprint
-        self._others = others
+        self._fingerprint = graph.fingerprints.get(calls.part, "")
+        self._others = graph.scorers_read_by(calls.part)
         self._checkpoints = calls.services.checkpoints
         self._histories, self._memories = batch.histories, batch.memory
         self._scores = np.empty(len(batch))
@@ -291,8 +280,8 @@ class FanOut:
     def _work(self) -> None:
         try:
             for row in self._rows():
-                subject = self._batch.writings[row].subject
-                self._calls.retry(partial(self._attempt, row), self._giving_up, subject)
+                name = self._batch.writings[row].subject
+                self._calls.retry(partial(self._attempt, row), name, self._giving_up)
         except BaseException as error:
             self._fail(error)
 
@@ -303,13 +292,15 @@ class FanOut:
     async def _work_async(self) -> None:
         try:
             for row in self._rows():
-                subject = self._batch.writings[row].subject
-                attempt = partial(self._attempt_async, row)
-                await self._calls.retry_async(attempt, self._giving_up, subject)
+                with self._calls.attempts(self._batch.writings[row].subject) as failed:
+                    attempt = partial(self._attempt_async, row)
+                    await retry_async(attempt, self._calls.services.retries, before_pause=failed)
         except BaseException as error:
             self._fail(error)
 
     async def _attempt_async(self, row: int) -> None:
+        if self._giving_up.is_set():  # It was given up during the pause.
+            return
         subject = self._subject(row)
         pending: Any = self._scorer.score(subject)
         self._finish(row, subject, await pending)

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from threading import Event
 from time import perf_counter
 from typing import Any
@@ -24,10 +23,9 @@ from erisk_client.engine.calls import (
     in_background,
 )
 from erisk_client.engine.failure import blaming, is_ours
-from erisk_client.engine.graph import Graph, run_owner
+from erisk_client.engine.graph import Graph, run_owner, stamp_of
 from erisk_client.engine.state import (
     Answer,
-    Field,
     Known,
     PartState,
     Records,
@@ -44,14 +42,10 @@ from erisk_client.errors import (
     PartError,
     TryAgainError,
 )
-from erisk_client.model.arrays import Bools, Floats, Ints
+from erisk_client.model.arrays import Bools, Floats
 from erisk_client.model.history import Histories, one_each
 from erisk_client.model.inputs import Batch
-from erisk_client.model.part import (
-    Part,
-    State,
-    hooks_of,
-)
+from erisk_client.model.part import Part, State, hooks_of
 from erisk_client.model.policy import Standing, decide
 from erisk_client.model.scorer import Scorer, SubjectScorer
 
@@ -61,38 +55,26 @@ LAST_SCORE = "last score"
 _OWN = ""  # The owner of the engine's own state: no part can have this name.
 
 
-class Stopwatch:
-    def __init__(self) -> None:
-        self.timings: list[Timing] = []
-        self._lapped = perf_counter()
-
-    def lap(self, stage: str, part: str = "") -> None:
-        """Charge all the time since the last lap to this stage."""
-        self.set_apart(stage, part, perf_counter() - self._lapped)
-
-    def set_apart(self, stage: str, part: str, seconds: float) -> None:
-        """Charge some of the lap that is running to another stage."""
-        self.timings.append(Timing(stage, part, seconds))
-        self._lapped += seconds
-
-
 @dataclass
 class Turn:
     """A round while it is being stepped. Everything has a row for each subject who wrote."""
 
+    step: Step
+    """Its records are a copy, which is put back once every part has been stepped."""
     writings: list[Writing]
-    ids: Ints
-    rows: Rows
-    """A copy of these subjects' records, which is put back once every part has been stepped."""
-    read: Ints
     alerts: list[Bools]
     """Each run's decisions before this round."""
     wanted: Mapping[str, Bools]
     results: dict[str, Any]
     texts: dict[Text, list[str]] = field(default_factory=dict)
-    counts: dict[str, bytes] = field(default_factory=dict)
-    memories: list[tuple[str, int, bytes]] = field(default_factory=list)
-    usage: dict[str, dict[str, int]] = field(default_factory=dict)
+    lapped: float = field(default_factory=perf_counter)
+
+    def lap(self, stage: str, part: str = "", seconds: float | None = None) -> None:
+        """Charge the time since the last lap to this stage: all of it, or only these seconds."""
+        if seconds is None:
+            seconds = perf_counter() - self.lapped
+        self.step.timings.append(Timing(stage, part, seconds))
+        self.lapped += seconds
 
 
 class Engine:
@@ -108,6 +90,9 @@ class Engine:
         self._services = services or Services()
         self._stepped = set(graph.owners if only is None else only)
         self._records = _lay_out(graph)
+        self.layout = self._records.layout
+        self.blank = self._records.blank.tobytes()
+        """The record of a subject who has not yet written."""
         self._states = {
             name: PartState(name, self._records) for name in graph.parts if name in self._stepped
         }
@@ -116,7 +101,7 @@ class Engine:
         self._ids: dict[str, int] = {}
         self._rounds = 0
         self._blas = ThreadpoolController().select(user_api="blas")
-        self._files = {path: _stamp(path) for path in graph.watched}
+        self._files = {path: stamp_of(path) for path in graph.watched}
         self.alerts: list[Bools] = [np.zeros(0, bool) for _ in graph.runs]
         for name in self._states:
             self._check_ready(name)
@@ -126,23 +111,13 @@ class Engine:
         """Names by id."""
         return list(self._ids)
 
-    @property
-    def layout(self) -> list[Field]:
-        """How a subject's record is laid out."""
-        return self._records.layout
-
-    @property
-    def blank(self) -> bytes:
-        """The record of a subject who has not yet written."""
-        return self._records.blank.tobytes()
-
     def restore(self, saved: Saved) -> None:
         self._ids = {subject: i for i, subject in enumerate(saved.subjects)}
         self._records.load(saved.records, len(self._ids))
         for name, added in saved.counts:
-            self._states[name].restore(added, {})
+            self._states[name].tally.restore(added)
         for name, subject, memory in saved.memories:
-            self._states[name].restore(None, {subject: memory})
+            self._states[name].memories[subject] = memory
         self._histories = Histories(saved.stored_round)
         self.alerts = list(saved.alerts) or self.alerts
         self._rounds = saved.rounds
@@ -166,39 +141,33 @@ class Engine:
         return stepping.result()
 
     def step(self, writings: Sequence[Writing], known: Known | None = None) -> Step:
-        watch = Stopwatch()
         self._rounds += 1
-        new_subjects, turn = self._admit(writings, known or Known({}))
+        turn = self._admit(writings, known or Known({}))
+        step = turn.step
         if any(self._graph.parts[name].reads_history for name in self._states):
             self._histories.add(self._rounds - 1, turn.writings)
         # BLAS splits its sums by thread, so its bits would depend on the cores at hand.
         with self._blas.limit(limits=1):
             if turn.writings:
-                self._score(turn, watch)
-            watch.lap("store")
-            answers, silent = self._decide(turn.ids, watch)
+                self._score(turn)
+            turn.lap("store")
+            self._decide(turn)
         self._check_files()
-        scorers = [name for name in self._graph.scorers if name in self._stepped]
-        step = Step(
-            new_subjects=new_subjects,
-            active=turn.ids.astype(np.int64),
-            records=self._changed_records(turn, silent),
-            counts=turn.counts,
-            answers=answers,
-            timings=watch.timings,
-            silent=silent,
-            memories=turn.memories,
-            scores={name: turn.results.get(name, np.empty(0)) for name in scorers},
-            usage=turn.usage,
-        )
-        watch.lap("store")
+        for name in self._graph.scorers:
+            if name in self._stepped:
+                step.scores[name] = turn.results.get(name, np.empty(0))
+        if len(step.silent):
+            step.records = self._records.rows.take(step.changed, axis=0)
+        else:  # Records can be large, so the round's copy is filled again. "clip" spares a buffer.
+            np.take(self._records.rows, step.active, axis=0, out=step.records, mode="clip")
+        turn.lap("store")
         return step
 
     def _check_ready(self, name: str) -> None:
         calls = Calls(name, self._services, self._stopping)
         try:
             with blaming(self._graph, name), calls.running():
-                calls.retry(hooks_of(self._graph.parts[name]).check_ready, self._stopping)
+                calls.retry(hooks_of(self._graph.parts[name]).check_ready)
         except PartError as error:
             # A setting that is missing is the user's mistake, and has no traceback worth keeping.
             if isinstance(error.__cause__, InputError) and is_ours(error.__cause__):
@@ -207,15 +176,15 @@ class Engine:
 
     def _check_files(self) -> None:
         for path, stamp in self._files.items():
-            if _stamp(path) != stamp:
+            if stamp_of(path) != stamp:
                 raise NeedsPersonError(
                     f"{path}: a setting names this file, and it has changed since the launch."
                     " Put it back, or have `erisk rebuild` take the change in"
                 )
 
-    def _admit(self, writings: Sequence[Writing], known: Known) -> tuple[list[str], Turn]:
+    def _admit(self, writings: Sequence[Writing], known: Known) -> Turn:
         """Put the round in an order of our own, so that the server's order cannot change a bit."""
-        by_subject = one_each(writings)
+        began, by_subject = perf_counter(), one_each(writings)
         new_subjects = sorted(by_subject.keys() - self._ids.keys())
         for subject in new_subjects:
             self._ids[subject] = len(self._ids)
@@ -227,35 +196,28 @@ class Engine:
 
         subjects = sorted(by_subject, key=lambda subject: self._ids[subject])
         ids = np.array([self._ids[subject] for subject in subjects], np.int64)
-        rows = self._records.rows[ids]
-        own = self._own(rows)
+        step = Step(new_subjects, ids, self._records.rows[ids])
+        own = self._own(step.records)
         own["read"] += 1
         own["latest round"][:] = self._rounds
-        turn = Turn(
-            writings=[by_subject[subject] for subject in subjects],
-            ids=ids,
-            rows=rows,
-            read=own["read"].copy(),
-            alerts=[alerts[ids] for alerts in self.alerts],
-            wanted=known.wanted,
-            results=dict(known.scores),
-        )
-        return new_subjects, turn
+        in_order = [by_subject[subject] for subject in subjects]
+        alerts = [alerts[ids] for alerts in self.alerts]
+        return Turn(step, in_order, alerts, known.wanted, dict(known.scores), lapped=began)
 
-    def _score(self, turn: Turn, watch: Stopwatch) -> None:
+    def _score(self, turn: Turn) -> None:
         for text in set(map(self._graph.text_of, self._states)):
             turn.texts[text] = [text_of(writing, text) for writing in turn.writings]
-        watch.lap("preprocess")
+        turn.lap("preprocess")
         for name in self._states:
             if self._stopping.is_set():
                 raise Interrupted
-            self._step_part(name, turn, watch)
-        own = self._own(turn.rows)
+            self._step_part(name, turn)
+        own = self._own(turn.step.records)
         for run in self._graph.runs:
             own[f"score of {run.scorer}"][:] = turn.results[run.scorer]
-        self._records.rows[turn.ids] = turn.rows
+        self._records.rows[turn.step.active] = turn.step.records
 
-    def _step_part(self, name: str, turn: Turn, watch: Stopwatch) -> None:
+    def _step_part(self, name: str, turn: Turn) -> None:
         part, state = self._graph.parts[name], self._states[name]
         calls = Calls(name, self._services, self._stopping)
 
@@ -263,49 +225,43 @@ class Engine:
             try:
                 return self._call(name, turn, calls)
             except TryAgainError:
-                state.roll_back()
+                state.roll_back(turn.step)
                 raise
 
-        state.begin(turn.ids, turn.rows)
         with blaming(self._graph, name), calls.running():
             if isinstance(part, SubjectScorer):
                 turn.results[name] = attempt()  # Each subject is retried by itself.
             else:
-                turn.results[name] = calls.retry(attempt, self._stopping)
-            counts, memories = state.commit()
-        if counts:
-            turn.counts[name] = counts
-        turn.memories += [(name, subject, memory) for subject, memory in memories.items()]
+                turn.results[name] = calls.retry(attempt)
+            state.commit(turn.step)
         calls.usage["retries"] += calls.retries
         if usage := {what: number for what, number in calls.usage.items() if number}:
-            turn.usage[name] = usage
+            turn.step.usage[name] = usage
         if calls.retries:
-            watch.set_apart("timeouts", name, calls.seconds_lost)
-        watch.lap(_stage_of(part), name)
+            turn.lap("timeouts", name, calls.seconds_lost)
+        turn.lap(_stage_of(part), name)
 
     def _call(self, name: str, turn: Turn, calls: Calls) -> Any:
         part = self._graph.parts[name]
-        batch, views = self._batch(name, turn, calls), self._states[name].arrays()
+        batch, views = self._batch(name, turn, calls), self._records.state(name, turn.step.records)
         if isinstance(part, Scorer) and part.reads_history:
             asked = self._graph.let_through(name, len(batch), turn.results, turn.alerts)
-            return self._call_on_some(name, asked & turn.wanted.get(name, True), batch, calls)
+            return self._call_on_some(asked & turn.wanted.get(name, True), batch, views, calls)
         state = dict(views)
         result = part.step(batch, state)
         keep(state, views)
         return _checked(result, batch) if isinstance(part, Scorer) else result
 
-    def _call_on_some(self, name: str, asked: Bools, batch: Batch, calls: Calls) -> Floats:
+    def _call_on_some(self, asked: Bools, batch: Batch, views: State, calls: Calls) -> Floats:
         """A scorer that reads histories misses nothing of a round in which it is skipped."""
-        scorer, views = self._graph.scorer(name), self._states[name].arrays()
+        name, scorer = calls.part, self._graph.scorer(calls.part)
         last_scores = views.pop(LAST_SCORE)
         if asked.any():
             if not asked.all():
                 batch = batch.only(np.flatnonzero(asked))
             batch.last_scores = last_scores[asked]
             if isinstance(scorer, SubjectScorer):
-                fingerprint = self._graph.fingerprints.get(name, "")
-                others = self._graph.scorers_read_by(name)
-                scores = FanOut(scorer, batch, calls, fingerprint, others).scores()
+                scores = FanOut(scorer, batch, calls, self._graph).scores()
             else:
                 state = {key: view[asked] for key, view in views.items()}
                 scores = _checked(scorer.step(batch, state), batch)
@@ -327,8 +283,8 @@ class Engine:
         return Batch(
             writings=turn.writings,
             texts=turn.texts[graph.text_of(name)],
-            read=turn.read,
-            ids=turn.ids,
+            read=self._own(turn.step.records)["read"].copy(),
+            ids=turn.step.active,
             tally=state.tally,
             results=results,
             progress=calls.progress,
@@ -338,19 +294,17 @@ class Engine:
             memory_of=state.memory_of,
         )
 
-    def _decide(self, ids: Ints, watch: Stopwatch) -> tuple[list[Answer], NDArray[np.int64]]:
-        """Every run's answer, and those who did not write but whose state a policy changed."""
+    def _decide(self, turn: Turn) -> None:
         active = np.zeros(len(self._ids), bool)
-        active[ids] = True
+        active[turn.step.active] = True
         changed = np.zeros(len(self._ids), bool)
-        answers = []
         for number in range(len(self._graph.runs)):
             own_bytes = self._records.rows[:, self._records.bytes_of(run_owner(number))]
             before = own_bytes.copy()
-            answers.append(self._answer(number, active))
+            turn.step.answers.append(self._answer(number, active))
             changed |= (own_bytes != before).any(axis=1)
-            watch.lap("predict", run_owner(number))
-        return answers, np.flatnonzero(changed & ~active).astype(np.int64)
+            turn.lap("predict", run_owner(number))
+        turn.step.silent = np.flatnonzero(changed & ~active).astype(np.int64)
 
     def _answer(self, number: int, active: Bools) -> Answer:
         run, owner, rows = self._graph.runs[number], run_owner(number), self._records.rows
@@ -377,13 +331,6 @@ class Engine:
                 keep(state, views)
                 self.alerts[number] |= alerts
         return Answer(self.alerts[number], scores, thresholds.astype(np.float32))
-
-    def _changed_records(self, turn: Turn, silent: Ints) -> Rows:
-        if len(silent):
-            return self._records.rows.take(np.concatenate([turn.ids, silent]), axis=0)
-        # Records can be large, so the round's own copy is filled again. "clip" spares a buffer.
-        np.take(self._records.rows, turn.ids, axis=0, out=turn.rows, mode="clip")
-        return turn.rows
 
     def _own(self, rows: Rows) -> State:
         return self._records.state(_OWN, rows)
@@ -432,11 +379,3 @@ def _read_only(array: NDArray[Any]) -> NDArray[Any]:
     view = array.view()
     view.flags.writeable = False
     return view
-
-
-def _stamp(path: Path) -> tuple[int, int] | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_size, status.st_mtime_ns

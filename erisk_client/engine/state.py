@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from erisk_client.data.writing import Writing
 from erisk_client.errors import ContractError
-from erisk_client.model.arrays import Bools, Ints
+from erisk_client.model.arrays import Bools
 from erisk_client.model.history import StoredRound
 from erisk_client.model.part import Memory, State, pack
 from erisk_client.model.tally import Tally
@@ -95,46 +94,33 @@ class PartState:
 
     def __init__(self, name: str, records: Records) -> None:
         self.tally = Tally()
+        self.memories: dict[int, bytes] = {}
+        """As bytes, so that a part gets back just what it would after a restart."""
         self._name = name
         self._records = records
-        # As bytes, so that a part gets back just what it would after a restart.
-        self._memories: dict[int, bytes] = {}
         self._handed_out: dict[int, Memory] = {}
-
-    def begin(self, ids: Ints, rows: Rows) -> None:
-        """`rows` is a round's copy of these subjects' records."""
-        self._ids, self._rows = ids, rows
-
-    def arrays(self) -> State:
-        return self._records.state(self._name, self._rows)
 
     def memory_of(self, subject: int) -> Memory:
         if subject not in self._handed_out:
-            self._handed_out[subject] = json.loads(self._memories.get(subject, _EMPTY))
+            self._handed_out[subject] = json.loads(self.memories.get(subject, _EMPTY))
         return self._handed_out[subject]
 
-    def roll_back(self) -> None:
+    def roll_back(self, step: "Step") -> None:
         own_bytes = self._records.bytes_of(self._name)
-        self._rows[:, own_bytes] = self._records.rows[self._ids, own_bytes]
+        step.records[:, own_bytes] = self._records.rows[step.active, own_bytes]
         self.tally.roll_back()
         self._handed_out.clear()
 
-    def commit(self) -> tuple[bytes | None, dict[int, bytes]]:
-        """The term counts that the round added, and the memories that it changed."""
-        changed = {}
+    def commit(self, step: "Step") -> None:
+        """Give the step the term counts that were added, and the memories that have changed."""
         for subject, memory in self._handed_out.items():
             packed = pack(memory)
-            if packed != self._memories.get(subject, _EMPTY):
-                changed[subject] = packed
-        self._memories |= changed
+            if packed != self.memories.get(subject, _EMPTY):
+                self.memories[subject] = packed
+                step.memories.append((self._name, subject, packed))
         self._handed_out.clear()
-        return self.tally.take_added(), changed
-
-    def restore(self, counts: bytes | None, memories: Mapping[int, bytes]) -> None:
-        """Take back what `commit` gave."""
-        if counts:
-            self.tally.restore(counts)
-        self._memories.update(memories)
+        if added := self.tally.take_added():
+            step.counts[self._name] = added
 
 
 def keep(state: State, views: State, rows: slice | Bools = slice(None)) -> None:
@@ -183,7 +169,7 @@ class Timing(NamedTuple):
     seconds: float
 
 
-@dataclass(frozen=True)
+@dataclass
 class Step:
     """Everything that one round changed."""
 
@@ -193,10 +179,10 @@ class Step:
     """The ids of the subjects who wrote, ascending."""
     records: NDArray[np.uint8]
     """A row of bytes for each of `changed`: that subject's whole fixed-size state."""
-    counts: dict[str, bytes]
+    counts: dict[str, bytes] = field(default_factory=dict)
     """For each feature that counts terms, what this round added."""
-    answers: list[Answer]
-    timings: list[Timing]
+    answers: list[Answer] = field(default_factory=list)
+    timings: list[Timing] = field(default_factory=list)
     silent: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     """The ids of those who did not write, but whose state a policy changed."""
     memories: list[tuple[str, int, bytes]] = field(default_factory=list)
@@ -240,36 +226,3 @@ class Saved:
     """The latest of each part and subject."""
     stored_round: StoredRound | None = None
     """It must also give the rounds that are stepped from now on, once the next has begun."""
-
-
-class Stored:
-    """What a store keeps of the steps, in memory: for checking that a resume changes nothing."""
-
-    def __init__(self) -> None:
-        self._subjects: list[str] = []
-        self._records: dict[int, bytes] = {}
-        self._counts: list[tuple[str, bytes]] = []
-        self._memories: dict[tuple[str, int], bytes] = {}
-        self._alerts: list[Bools] = []
-        self._rounds: list[Sequence[Writing]] = []
-
-    def add(self, writings: Sequence[Writing], step: Step) -> None:
-        self._subjects += step.new_subjects
-        for subject, record in zip(step.changed.tolist(), step.records, strict=True):
-            self._records[subject] = record.tobytes()
-        self._counts += step.counts.items()
-        for part, subject, memory in step.memories:
-            self._memories[part, subject] = memory
-        self._alerts = [answer.decisions for answer in step.answers]
-        self._rounds.append(writings)
-
-    def saved(self) -> Saved:
-        return Saved(
-            subjects=list(self._subjects),
-            records=[self._records[subject] for subject in range(len(self._subjects))],
-            counts=list(self._counts),
-            alerts=self._alerts,
-            rounds=len(self._rounds),
-            memories=[(part, who, memory) for (part, who), memory in self._memories.items()],
-            stored_round=self._rounds.__getitem__,
-        )

@@ -1,10 +1,9 @@
 """The files of a model folder: a manifest, a team's code, and what each part learned."""
 
 import json
-import pickle
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -25,6 +24,7 @@ from erisk_client.model.part import Part, hooks_of, learned_by
 from erisk_client.scorers.estimators import read_skops
 from erisk_client.versions import versions
 
+FORMAT = 3
 MANIFEST = "manifest.json"
 TRAINING = "training.npz"
 """What `erisk train --reuse` needs. A campaign does without it."""
@@ -32,23 +32,7 @@ TRAINING = "training.npz"
 Manifest = dict[str, Any]
 
 _NO_FINDINGS: Manifest = {"watched": {}, "proof": None, "measures": []}
-"""What training finds out only once the folder can be loaded. The fingerprint leaves it out."""
-
-
-def _name_the_cleaning(manifest: Manifest) -> Manifest:
-    """Format 1 knew only the first revision of the cleaning, and its models must keep that."""
-    return manifest | {"lineup": manifest["lineup"] | {"cleaning": 1}}
-
-
-def _add_findings(manifest: Manifest) -> Manifest:
-    """Format 2 had no proof and no measures, and watched no file."""
-    return manifest | _NO_FINDINGS
-
-
-MIGRATIONS: list[Callable[[Manifest], Manifest]] = [_name_the_cleaning, _add_findings]
-"""Append only. Entry n turns the manifest of format n + 1 into the next format's, in memory."""
-
-FORMAT = len(MIGRATIONS) + 1
+"""What training finds out once the folder can be loaded. Formats 1 and 2 have none of it."""
 
 
 def fingerprint_of_format_2(manifest: Manifest, lineup: Lineup) -> str:
@@ -100,21 +84,14 @@ def write_folder(
             copy_folder(copied[name] / "parts" / name, own)
             continue
         try:
-            write_learned(own, learned_by(part))
-            check_loads(own, lineup.code.allowed)
+            _write_learned(own, learned_by(part), lineup.code.allowed)
         except OSError:
             raise
         except Exception as error:
             raise InputError(f"{lineup.source}, {name}: {' '.join(str(error).split())}") from error
     write_files(folder / "code", lineup.code.files)
     content = {"lineup": lineup.document(), "notes": notes or {}, "files": _hashes(folder)}
-    manifest = {
-        "format": FORMAT,
-        "fingerprint": digest(content),
-        "libraries": versions(),
-        **content,
-        **_NO_FINDINGS,
-    }
+    manifest = {"format": FORMAT, "fingerprint": digest(content), "libraries": versions()} | content
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
 
 
@@ -148,9 +125,9 @@ def read_manifest(folder: Path, maker: str) -> Manifest:
     for name in sorted(expected.keys() | found.keys()):
         if expected.get(name) != found.get(name):
             raise InputError(f"{folder / name}: is missing, added or changed since training")
-    for migrate in MIGRATIONS[manifest["format"] - 1 :]:
-        manifest = migrate(manifest)
-    return manifest
+    if manifest["format"] == 1:  # It knew only this revision, and its models must keep to that.
+        manifest["lineup"]["cleaning"] = 1
+    return _NO_FINDINGS | manifest
 
 
 def fill_parts(folder: Path, lineup: Lineup) -> None:
@@ -188,7 +165,7 @@ def check_storable(key: str, value: object) -> None:
         )
 
 
-def write_learned(folder: Path, learned: Mapping[str, Any]) -> None:
+def _write_learned(folder: Path, learned: Mapping[str, Any], allow_code: bool) -> None:
     arrays, plain = {}, {}
     folder.mkdir(parents=True)
     for key, value in learned.items():
@@ -199,16 +176,30 @@ def write_learned(folder: Path, learned: Mapping[str, Any]) -> None:
             arrays[key] = np.array(value, order="C")
         elif isinstance(value, Path):
             copy_folder(value, folder / key)
-        elif is_torch(value):
-            _write_torch(value, folder / f"{key}.pt")
-        elif hasattr(value, "get_params"):
-            import skops.io
-
-            skops.io.dump(value, folder / f"{key}.skops")
+        elif is_torch(value) or hasattr(value, "get_params"):
+            _write_model(value, folder, key, allow_code)
         else:
             plain[key] = value
     (folder / "values.json").write_text(json.dumps(plain), "utf-8")
     (folder / "arrays.safetensors").write_bytes(safetensors.numpy.save(arrays))
+
+
+def _write_model(model: object, folder: Path, key: str, allow_code: bool) -> None:
+    try:
+        if is_torch(model):
+            sys.modules["torch"].save(model, folder / f"{key}.pt")
+        else:
+            import skops.io
+
+            skops.io.dump(model, folder / f"{key}.skops")
+            read_skops(folder / f"{key}.skops", allow_code)  # It writes a lambda, but reads none.
+    except OSError:
+        raise
+    except Exception as error:
+        raise ValueError(
+            f"cannot store its attribute {key!r} ({error}); its classes and functions "
+            "must be defined with class or def, at the top of their file"
+        ) from error
 
 
 def copy_folder(source: Path, target: Path) -> None:
@@ -231,46 +222,19 @@ def read_learned(folder: Path, allow_code: bool) -> dict[str, Any]:
             learned[path.name] = path
         elif path.suffix == ".skops":
             learned[path.stem] = read_skops(path, allow_code)
+        elif path.suffix == ".pt" and not allow_code:
+            raise ValueError("it holds a pickle, which is code; to allow it, pass --allow-code")
         elif path.suffix == ".pt":
-            learned[path.stem] = _read_torch(path, allow_code)
+            import torch
+
+            device = None if torch.cuda.is_available() else "cpu"
+            learned[path.stem] = torch.load(path, device, weights_only=False)
     return learned
 
 
 def is_torch(value: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.nn.Module | torch.Tensor)
-
-
-def _write_torch(value: object, path: Path) -> None:
-    import torch
-
-    try:
-        torch.save(value, path)
-    except (pickle.PicklingError, AttributeError, TypeError) as error:
-        raise ValueError(
-            f"cannot store its torch module {path.stem!r} ({error}); its classes and functions "
-            "must be defined with class or def, at the top of their file"
-        ) from error
-
-
-def _read_torch(path: Path, allow_code: bool) -> Any:
-    import torch
-
-    if not allow_code:
-        raise ValueError("it holds a pickle, which can run code; to allow it, pass --allow-code")
-    return torch.load(path, None if torch.cuda.is_available() else "cpu", weights_only=False)
-
-
-def check_loads(folder: Path, allow_code: bool) -> None:
-    """skops writes an estimator that holds a lambda, but cannot read it."""
-    try:
-        if any(folder.glob("*.skops")):
-            read_learned(folder, allow_code)
-    except Exception as error:
-        raise ValueError(
-            f"what it learned cannot be read back ({error}); "
-            "a function inside an estimator must be defined with def, at the top of its file"
-        ) from error
 
 
 def _is_json(value: object) -> bool:

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from erisk_client.lineup.code import Code
-from erisk_client.lineup.settings import SettingError, pick, settings_for
+from erisk_client.lineup.settings import SettingError, pick, settings_for, split_keys
 from erisk_client.model.feature import Feature
 from erisk_client.model.policy import Policy, policy_hooks
 from erisk_client.model.scorer import Scorer, SubjectScorer
@@ -66,13 +66,11 @@ _BASES: dict[str, type] = {"features": Feature, "scorers": Scorer, "policies": P
 
 def class_of(group: str, table: Mapping[str, Any], code: Code) -> tuple[Any, dict[str, Any]]:
     """The class that a table names, and the rest of the table."""
-    rest = dict(table)
-    for key in table:
-        if key.lower() == "kind":
-            kind = rest.pop(key)
-            elsewhere = group == "scorers" and "python" in map(str.lower, rest)
-            return _resolve(group, kind, code, elsewhere), rest
-    raise SettingError(f"kind is missing; there are: {', '.join(BUILT_IN[group])}")
+    given, rest = split_keys(table, ["kind"])
+    if not given:
+        raise SettingError(f"kind is missing; there are: {', '.join(BUILT_IN[group])}")
+    elsewhere = group == "scorers" and "python" in map(str.lower, rest)
+    return _resolve(group, given["kind"], code, elsewhere), rest
 
 
 def checked_settings(cls: Any, table: Mapping[str, Any], code: Code) -> dict[str, Any]:
@@ -105,11 +103,7 @@ def _resolve(group: str, kind: Any, code: Code, elsewhere: bool) -> Any:
         found = FunctionScorer.of(found)
     if not (isinstance(found, type) and issubclass(found, _BASES[group])):
         raise SettingError(f"{kind} is no subclass of erisk_client.{_BASES[group].__name__}")
-    if (
-        issubclass(found, Scorer)
-        and found.step is Scorer.step
-        and not issubclass(found, SubjectScorer)
-    ):
+    if getattr(found, "step", None) is Scorer.step and not issubclass(found, SubjectScorer):
         raise SettingError(f"{kind} has no method step(self, batch, state)")
     code.kinds[found] = spelt
     return found

@@ -65,7 +65,9 @@ class Lineup(Graph):
                 if text != usual and hooks_of(parts[wanted]).is_cleaning:
                     stand_in = f"{wanted}+{'no-context' if text == 'own' else text}"
                     parts[stand_in] = replace(parts[wanted])
-                    wiring[stand_in] = wiring_for(text)
+                    # Own words and context are spelt as `context`, which stored models know.
+                    is_old = text in ("own", "context")
+                    wiring[stand_in] = Wiring(text != "own") if is_old else Wiring(text=text)
                     stand_ins[wanted] = stand_in
             wiring[name] = replace(self.wiring_of(name), stand_ins=stand_ins)
         lineup = replace(self, parts=parts, wiring=wiring)
@@ -137,7 +139,7 @@ class Lineup(Graph):
 
     def table(self, part: Part | Policy) -> dict[str, Any]:
         """Every setting is spelt out, so that a later change of defaults cannot reach it."""
-        kind = self.code.kinds.get(type(part)) or built_in_kind(_group(part), type(part))
+        kind = self.code.kinds.get(type(part)) or built_in_kind(group_of(part), type(part))
         return {"kind": kind} | _without_none(settings_of(part))
 
     def wiring_table(self, name: str) -> dict[str, Any]:
@@ -154,7 +156,7 @@ class Lineup(Graph):
             if isinstance(part, Cleaning):
                 document["cleaning"] = part.revision
             else:
-                document[_group(part)][name] = self.table(part) | self.wiring_table(name)
+                document[group_of(part)][name] = self.table(part) | self.wiring_table(name)
         document["runs"] = [
             {"name": run.name, "scorer": run.scorer, "policy": self.table(run.policy)}
             for run in self.runs
@@ -169,7 +171,7 @@ class Lineup(Graph):
             table["kind"] = self.code.respell(table["kind"], folder)
         for name, part in self.parts.items():
             if imports(part):
-                table = document[_group(part)][name]
+                table = document[group_of(part)][name]
                 for key in table.keys() & _FILE_SETTINGS:
                     table[key] = self._respelt(table[key], folder)
         return document
@@ -188,12 +190,7 @@ def cleanings(revision: int) -> dict[str, Part]:
     }
 
 
-def wiring_for(text: Text) -> Wiring:
-    """Own words and context are spelt as `context`, which stored models know."""
-    return Wiring(context=text == "context") if text in ("own", "context") else Wiring(text=text)
-
-
-def _group(part: Part | Policy) -> str:
+def group_of(part: Part | Policy) -> str:
     if isinstance(part, Policy):
         return "policies"
     return "scorers" if isinstance(part, Scorer) else "features"

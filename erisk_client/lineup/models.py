@@ -199,3 +199,7 @@ def as_models(models: Models | str | Path, allow_code: bool) -> Models:
     if isinstance(models, Models):
         return models.refreshed()
     return Models.load(models, allow_code=allow_code)
+
+
+def folder_of(models: Models | str | Path) -> Path:
+    return models.folder if isinstance(models, Models) else Path(models)

@@ -16,7 +16,7 @@ from erisk_client.errors import InputError
 from erisk_client.features.cleaning import REVISION
 from erisk_client.lineup.code import Code
 from erisk_client.lineup.kinds import checked_settings, class_of
-from erisk_client.lineup.lineup import Lineup, RunToTune, cleanings
+from erisk_client.lineup.lineup import Lineup, RunToTune, cleanings, group_of
 from erisk_client.lineup.settings import (
     Places,
     SettingError,
@@ -231,9 +231,7 @@ def _with_documented_inputs(lineup: Lineup, places: Places) -> Lineup:
             source = lineup.parts.get(wanted)
             is_teams_feature = isinstance(source, Feature) and not isinstance(source, BuiltIn)
             if not isinstance(source, Vectors) and not is_teams_feature:
-                with places.in_table(
-                    f"{'scorers' if name in lineup.scorers else 'features'}.{name}"
-                ):
+                with places.in_table(f"{group_of(part)}.{name}"):
                     raise SettingError(
                         f"{wanted!r} gives your own class no vector for each writing. Name a "
                         "doc2vec, lda, embeddings or llm feature, or one of yours; name a scorer "

@@ -4,8 +4,8 @@ Another version of a library, or another device, can load a model and then score
 """
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -23,16 +23,33 @@ from erisk_client.versions import versions
 _TEAMS_TOLERANCE = 0.01  # A team's model may run on a GPU.
 _REMOTE_EVENTS = ("socket.connect", "erisk_client.ask_llm")
 
-_listeners: list[list[str]] = []
+
+def remote_calls() -> int:
+    """How often this process has called a server, since it first asked."""
+    return _heard().total()
 
 
-def make_proof(models: Models, has_called_out: Callable[[], bool]) -> dict[str, Any]:
-    """A team's code is left out if it may depend on a server, or does not repeat itself."""
+@cache
+def _heard() -> Counter[str]:
+    def hear(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _REMOTE_EVENTS:
+            heard[event] += 1
+
+    heard: Counter[str] = Counter()
+    sys.addaudithook(hear)
+    return heard
+
+
+def make_proof(models: Models, calls_before: int) -> dict[str, Any]:
+    """A team's code is left out if it may depend on a server, or does not repeat itself.
+
+    `calls_before` is what `remote_calls` gave before training.
+    """
     rounds = trial.VARIED_ROUNDS
-    scores = _scores(models, _provable(models, teams=not has_called_out()), rounds)
+    scores = _scores(models, _provable(models, teams=remote_calls() == calls_before), rounds)
     ours = _provable(models, teams=False)
     teams = [name for name in scores if name not in ours]
-    again = {} if has_called_out() else _scores(models, teams, rounds)
+    again = _scores(models, teams, rounds) if remote_calls() == calls_before else {}
     kept = {name: own for name, own in scores.items() if name in ours or again.get(name) == own}
     return {"rounds": msgspec.to_builtins(rounds), "scores": kept}
 
@@ -72,27 +89,6 @@ def failed_proofs(models: Models) -> dict[str, str]:
             worst = int(np.abs(expected - found[name]).argmax())
             failed[name] = f"scores {found[name][worst]:.4g} where it scored {expected[worst]:.4g}"
     return failed
-
-
-@contextmanager
-def noticing_remote_calls() -> Iterator[Callable[[], bool]]:
-    """Gives a function that says whether this process has called a server since."""
-    _listen()
-    events: list[str] = []
-    _listeners.append(events)
-    try:
-        yield lambda: bool(events)
-    finally:
-        _listeners.pop()
-
-
-@cache
-def _listen() -> None:
-    def hear(event: str, arguments: tuple[Any, ...]) -> None:
-        if _listeners and event in _REMOTE_EVENTS:
-            _listeners[-1].append(event)
-
-    sys.addaudithook(hear)
 
 
 def _provable(models: Models, teams: bool) -> list[str]:

@@ -6,7 +6,7 @@ import re
 import tomllib
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import MISSING, dataclass, fields
 from difflib import get_close_matches
 from typing import Any, Literal, get_args, get_origin, get_type_hints
@@ -142,33 +142,24 @@ class Places:
     text: str = ""
     """Empty if the line-up was given as Python's tables."""
 
-    @contextmanager
-    def in_table(self, table: str) -> Iterator[None]:
+    def in_table(self, table: str) -> AbstractContextManager[None]:
         """Blames a ValueError on a table such as "scorers.linear", or on the whole file for ""."""
-        try:
-            yield
-        except ValueError as error:
-            heading = f"[{table}]" if table else ""  # "[]" would match an empty list.
-            raise self._located(error, table, heading, 0) from error
+        return self._blaming(table, f"[{table}]" if table else "", 0)  # "[]" is an empty list.
+
+    def in_run(self, number: int) -> AbstractContextManager[None]:
+        return self._blaming(f"run {number}", "[[runs]]", number)
 
     @contextmanager
-    def in_run(self, number: int) -> Iterator[None]:
+    def _blaming(self, place: str, heading: str, occurrence: int) -> Iterator[None]:
         try:
             yield
         except ValueError as error:
-            raise self._located(error, f"run {number}", "[[runs]]", number) from error
+            word = error.word if isinstance(error, SettingError) else ""
+            line = self._line_of(word, heading, occurrence) if word else ""
+            where = ", ".join(filter(None, [self.source, line, place]))
+            raise InputError(f"{where}: {error}") from error
 
-    def _located(self, error: ValueError, place: str, heading: str, occurrence: int) -> InputError:
-        where = [self.source]
-        if isinstance(error, SettingError) and error.word:
-            line = self._line_of(error.word, heading, occurrence)
-            if line is not None:
-                where.append(f"line {line}")
-        if place:
-            where.append(place)
-        return InputError(f"{', '.join(where)}: {error}")
-
-    def _line_of(self, word: str, heading: str, occurrence: int) -> int | None:
+    def _line_of(self, word: str, heading: str, occurrence: int) -> str:
         """The first line with the word, from that heading on, or else from the top."""
         lines = [line.partition("#")[0] for line in self.text.split("\n")]
         headings = [index for index, line in enumerate(lines) if heading in line]
@@ -176,5 +167,5 @@ class Places:
         whole_word = re.compile(rf"(?<![\w-]){re.escape(word)}(?![\w-])")
         for index in range(start, len(lines)):
             if whole_word.search(lines[index]):
-                return index + 1
-        return None
+                return f"line {index + 1}"
+        return ""

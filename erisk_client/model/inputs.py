@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_matrix
@@ -28,30 +28,6 @@ from erisk_client.model.arrays import (
 from erisk_client.model.history import Histories, SubjectHistory
 from erisk_client.model.part import Memory
 from erisk_client.model.tally import Tally
-
-
-class Texts(Protocol):
-    """Writings, and what features made of them: a round's batch or a training corpus."""
-
-    @property
-    def texts(self) -> Sequence[str]: ...
-
-    @property
-    def writings(self) -> Sequence[Writing]: ...
-
-    @property
-    def text(self) -> Text: ...
-
-    @property
-    def read(self) -> Ints: ...
-
-    @property
-    def progress(self) -> Progress: ...
-
-    @property
-    def cache(self) -> Path | None: ...
-
-    def __getitem__(self, name: str) -> Any: ...
 
 
 @dataclass
@@ -122,20 +98,18 @@ class Batch:
 
     def only(self, rows: Ints) -> "Batch":
         """The subjects of these rows."""
+
+        def taken(values: Any) -> Any:
+            return [values[row] for row in rows] if isinstance(values, list) else values[rows]
+
         return replace(
             self,
-            writings=[self.writings[row] for row in rows],
-            texts=[self.texts[row] for row in rows],
+            writings=taken(self.writings),
+            texts=taken(self.texts),
             read=self.read[rows],
             ids=self.ids[rows],
-            results={name: _rows_of(result, rows) for name, result in self.results.items()},
+            results={name: taken(result) for name, result in self.results.items()},
         )
-
-
-def _rows_of(result: Any, rows: Ints) -> Any:
-    if isinstance(result, list):
-        return [result[row] for row in rows]
-    return result[rows]
 
 
 @dataclass
@@ -167,17 +141,14 @@ class Examples:
     """An owner's folder, in which a costly feature may keep its work for the next training."""
 
     def __getitem__(self, name: str) -> Any:
-        """What a feature that `inputs` names made of each writing."""
         return self.encoded[name]
 
     @cached_property
     def labels(self) -> Bools:
-        """One for each subject."""
         return np.array([self.corpus.labels[s] for s in self.corpus.subjects], bool)
 
     @cached_property
     def lengths(self) -> Ints:
-        """How many writings each subject has."""
         return np.array([len(self.corpus.histories[s]) for s in self.corpus.subjects])
 
     @cached_property
@@ -187,7 +158,6 @@ class Examples:
 
     @property
     def read(self) -> Ints:
-        """For each row, its number among its subject's writings, from 1."""
         return ranges(np.ones_like(self.lengths), self.lengths)
 
     @cached_property
@@ -202,7 +172,6 @@ class Examples:
 
     @property
     def histories(self) -> Iterator[list[str]]:
-        """The texts of each subject."""
         return (self.texts[start:end] for start, end in pairwise(self.starts))
 
     def release_texts(self) -> None:
@@ -233,7 +202,11 @@ class Examples:
         return csr_matrix((ones, columns, offsets(lengths)), shape=(len(starts), self.starts[-1]))
 
 
-def progress_in(source: object) -> Progress:
+Texts = Batch | Examples
+"""Writings, and what features made of them: a round's batch or a training corpus."""
+
+
+def progress_in(source: Texts | None) -> Progress:
     """For work that is long on a training corpus, but too short to report on in a round."""
     return source.progress if isinstance(source, Examples) else unwatched
 

@@ -31,6 +31,7 @@ class Tally:
         """Add a row of counts for each subject. Returns what each entry's count was before."""
         arrays = {"ids": ids, "bounds": counts.indptr, "terms": counts.indices, "n": counts.data}
         self._added = save({k: _narrow(v) for k, v in arrays.items()})
+        self._reserve(ids, np.diff(counts.indptr))
         return self._add(**arrays)
 
     def take_added(self) -> bytes | None:
@@ -41,11 +42,15 @@ class Tally:
     def roll_back(self) -> None:
         """Undo the latest addition, unless it has been taken."""
         if added := self.take_added():
-            arrays = {name: values.astype(np.int64) for name, values in load(added).items()}
-            _subtract(self._slots, self._starts, self._sizes, self._used, **arrays)
+            # Backwards, so that a slot is freed only after those that had to step over it.
+            back = {name: values[::-1].astype(np.int64) for name, values in load(added).items()}
+            bounds = back["bounds"][0] - back["bounds"]
+            self._add(back["ids"], bounds, back["terms"], -back["n"])
 
     def restore(self, added: bytes) -> None:
-        self._add(**load(added))
+        arrays = load(added)
+        self._reserve(arrays["ids"].astype(np.int64), np.diff(arrays["bounds"]))
+        self._add(**arrays)
 
     def rows(self, ids: Ints, width: int) -> Sparse:
         """Sorted, as the order of slots depends on that of additions, which a resume changes."""
@@ -64,7 +69,6 @@ class Tally:
 
     def _add(self, ids: Ints, bounds: Ints, terms: Ints, n: Ints) -> Ints:
         ids, bounds = ids.astype(np.int64), bounds.astype(np.int64)
-        self._reserve(ids, np.diff(bounds))
         before = np.empty(len(terms), np.int32)
         entries = terms.astype(np.int32, copy=False), n.astype(np.int32, copy=False)
         tables = self._slots, self._starts, self._sizes, self._used
@@ -82,7 +86,7 @@ class Tally:
             self._starts = np.pad(self._starts, (0, newcomers))
             self._sizes = np.pad(self._sizes, (0, newcomers))
             self._used = np.pad(self._used, (0, newcomers))
-        needed = (self._used[ids] + extra) * 4 // 3 + 1
+        needed = (self._used[ids] + extra.astype(np.int64)) * 4 // 3 + 1
         full = needed > self._sizes[ids]
         if not full.any():
             return
@@ -139,30 +143,10 @@ def _add(
         for entry in range(bounds[row], bounds[row + 1]):
             at = _find(slots, start, size, terms[entry])
             before[entry] = slots[at, 1]
-            if slots[at, 1] == 0:
-                fresh += 1
             slots[at, 0] = terms[entry]
             slots[at, 1] += counts[entry]
+            fresh += int(before[entry] == 0) - int(slots[at, 1] == 0)
         used[subject] += fresh
-
-
-@compiled
-def _subtract(
-    slots: _Slots,
-    starts: Ints,
-    sizes: Ints,
-    used: Ints,
-    ids: Ints,
-    bounds: Ints,
-    terms: Ints,
-    n: Ints,
-) -> None:
-    """Backwards, so that a slot is freed only after those that had to step over it."""
-    for row, subject in enumerate(ids):
-        for entry in range(bounds[row + 1] - 1, bounds[row] - 1, -1):
-            at = _find(slots, starts[subject], sizes[subject], terms[entry])
-            slots[at, 1] -= n[entry]
-            used[subject] -= slots[at, 1] == 0
 
 
 @compiled

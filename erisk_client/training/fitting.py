@@ -13,16 +13,18 @@ from joblib import cpu_count
 
 from erisk_client.cache import cache_folder
 from erisk_client.data.corpus import Corpus, has_threads
-from erisk_client.engine.calls import Interrupted, Watcher
-from erisk_client.engine.failure import cause_of, details_of, is_ours, type_and_place
-from erisk_client.errors import ContractError, InputError, TrainingError, TryAgainError
+from erisk_client.engine.calls import Calls, Interrupted, Services, Watcher
+from erisk_client.engine.failure import cause_of, details_of, is_ours
+from erisk_client.engine.trial import try_out
+from erisk_client.errors import ContractError, InputError, PartError, TrainingError
 from erisk_client.lineup.folder import check_storable, is_torch
 from erisk_client.lineup.lineup import Lineup
 from erisk_client.model.feature import Feature, Vectors
 from erisk_client.model.inputs import Examples
-from erisk_client.model.part import hooks_of, learned_by, settings_of
-from erisk_client.retry import current_retries, retry
+from erisk_client.model.part import hooks_of, learned_by, learns, settings_of
+from erisk_client.model.scorer import is_stacked
 from erisk_client.terminal import is_worker, note, progress, stage
+from erisk_client.training.splitting import Splitting
 
 T = TypeVar("T")
 
@@ -74,6 +76,47 @@ def examples_for(lineup: Lineup, corpus: Corpus) -> Examples:
     return data
 
 
+def fit_parts(
+    lineup: Lineup,
+    data: Examples | None,
+    to_stream: list[str],
+    splitting: Splitting,
+    kept: Collection[str] = (),
+    left_to_folds: Collection[str] = (),
+) -> None:
+    """Get ready to cross-validate `to_stream`. Parts that are `kept` are fitted already."""
+    to_fit = [name for name in lineup.parts if name not in kept and name not in left_to_folds]
+    learning = [name for name in to_fit if learns(lineup.parts[name])]
+    reading = lineup.with_parts(learning + to_stream, known=lineup.scorers)
+    if data:
+        _tell_of_remote_calls(reading, data, splitting)
+        fit_features(reading, data, fitted=kept)
+    for name in to_fit:
+        if name not in learning and not (data and name in data.encoded):
+            _fit_part(lineup, name, None)
+    if data:
+        fit_scorers(lineup, data, [name for name in learning if name in lineup.scorers])
+
+    # A team's mistake shows here with its text, which cross-validation on real posts must hide.
+    not_ready = {*left_to_folds, *(name for name in to_fit if is_stacked(lineup.parts[name]))}
+    teams = [name for name in to_stream if lineup.is_teams(lineup.parts[name])]
+    if ready := [name for name in teams if not_ready.isdisjoint(lineup.needs(name))]:
+        with on_trial(lineup):
+            try_out(lineup.with_parts(ready).to_step())
+
+
+def _tell_of_remote_calls(lineup: Lineup, data: Examples, splitting: Splitting) -> None:
+    """Before the first is made. A feature reads every subject, and a scorer the held-out ones."""
+    for name, part in lineup.parts.items():
+        if hooks_of(part).remote:
+            read = splitting.scored(data.labels) if name in lineup.scorers else slice(None)
+            tell_of_calls(name, hooks_of(part).expected_calls(data.lengths[read]))
+
+
+def tell_of_calls(name: str, calls: int) -> None:
+    note(f"{name}: expect up to {calls:,} remote calls, less any that are cached")
+
+
 def fit_features(lineup: Lineup, data: Examples, fitted: Collection[str] = ()) -> None:
     """Fit each feature, unless it is `fitted` already, and have it encode the corpus."""
 
@@ -81,28 +124,28 @@ def fit_features(lineup: Lineup, data: Examples, fitted: Collection[str] = ()) -
         feature = features[name]
         with stage(name):
             if name not in fitted:
-                fit_part(lineup, name, own_data)
+                _fit_part(lineup, name, own_data)
             with blaming(lineup, name, lineup.is_teams(feature)):
                 data.encoded[name] = _retried(name, partial(feature.encode, own_data))
                 if isinstance(feature, Vectors):
-                    _check_shape(feature, data.encoded[name].shape, int(data.lengths.sum()))
+                    shape, width = data.encoded[name].shape, feature.width
+                    if shape != (data.lengths.sum(), width):
+                        raise ContractError(f"encode gave shape {shape}, but width is {width}")
 
     features = {name: part for name, part in lineup.parts.items() if isinstance(part, Feature)}
     _for_each(fit, features, lineup, data)
     data.release_texts()
 
 
-def fit_scorers(
-    lineup: Lineup, data: Examples, names: Collection[str] | None = None, announce: bool = True
-) -> None:
+def fit_scorers(lineup: Lineup, data: Examples, names: list[str], announce: bool = True) -> None:
     def fit(name: str, own_data: Examples) -> None:
         with stage(name) if announce else nullcontext():
-            fit_part(lineup, name, own_data)
+            _fit_part(lineup, name, own_data)
 
-    _for_each(fit, lineup.scorers if names is None else names, lineup, data)
+    _for_each(fit, names, lineup, data)
 
 
-def fit_part(lineup: Lineup, name: str, data: Examples | None) -> None:
+def _fit_part(lineup: Lineup, name: str, data: Examples | None) -> None:
     """A part that does not learn needs no data."""
     part = lineup.parts[name]
     given = settings_of(part)
@@ -144,6 +187,14 @@ def blaming(lineup: Lineup, name: str, is_teams: bool) -> Iterator[None]:
         raise InputError(f"{lineup.source}, {name}: {cause}") from error
 
 
+@contextmanager
+def on_trial(lineup: Lineup) -> Iterator[None]:
+    try:
+        yield
+    except PartError as error:
+        raise InputError(f"{lineup.source}, on invented writings: {error}") from error
+
+
 class NotingRetries(Watcher):
     """For work outside a campaign, which has no log."""
 
@@ -152,15 +203,9 @@ class NotingRetries(Watcher):
 
 
 def _retried(name: str, call: Callable[[], T]) -> T:
-    """Our own calls have used up the patience already."""
-
-    def is_teams_passing_fault(error: BaseException) -> bool:
-        return isinstance(error, TryAgainError) and not is_ours(error)
-
-    def tell(error: BaseException, pause: float) -> None:
-        NotingRetries().retrying(name, type_and_place(error), pause)
-
-    return retry(call, current_retries(), when=is_teams_passing_fault, before_pause=tell)
+    calls = Calls(name, Services(watcher=NotingRetries()), Event())
+    with calls.running():
+        return calls.retry(call)
 
 
 def _for_each(fit: _Fit, names: Iterable[str], lineup: Lineup, data: Examples) -> None:
@@ -187,8 +232,3 @@ def _side_by_side(fit: _Fit, names: list[str], lineup: Lineup, data: Examples) -
 
 def _as_seen_by(name: str, lineup: Lineup, data: Examples) -> Examples:
     return data.seen_with(lineup.text_of(name), lineup.wiring_of(name).stand_ins)
-
-
-def _check_shape(feature: Vectors, shape: tuple[int, ...], writings: int) -> None:
-    if shape != (writings, feature.width):
-        raise ContractError(f"encode gave shape {shape}, but width is {feature.width}")

@@ -3,7 +3,6 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,23 +14,19 @@ from erisk_client.cache import reply_cache
 from erisk_client.engine.calls import Services
 from erisk_client.engine.engine import Engine
 from erisk_client.engine.state import Known, Saved
-from erisk_client.errors import InputError, PartError, TrainingError
+from erisk_client.errors import PartError, TrainingError
 from erisk_client.lineup.lineup import Lineup
 from erisk_client.lineup.parse import parse_parts
 from erisk_client.lineup.settings import Places
-from erisk_client.model.arrays import Bools, Floats, Ints
+from erisk_client.model.arrays import Floats, Ints
 from erisk_client.model.feature import Feature, Vectors
 from erisk_client.model.inputs import Batch, Examples
-from erisk_client.model.part import (
-    State,
-    hooks_of,
-    learned_by,
-    learns,
-)
+from erisk_client.model.part import State, hooks_of, learned_by, learns
 from erisk_client.model.policy import Trajectories
 from erisk_client.model.scorer import Combiner
 from erisk_client.terminal import progress, stage
 from erisk_client.training.fitting import NotingRetries, fit_scorers, stoppable_threads
+from erisk_client.training.splitting import Splitting
 
 MAX_ROUNDS = 2000
 MAX_SCORES = 10_000_000
@@ -40,64 +35,13 @@ MAX_SCORES = 10_000_000
 Found = dict[str, Trajectories]
 
 
-@dataclass(frozen=True)
-class Splitting:
-    """How subjects are held out: in each of the `folds` in turn, or one share for `validation`."""
-
-    folds: int = 5
-    validation: float | None = None
-    people: Ints | None = None
-    """A number for each subject. Those who share one are never split."""
-
-    @classmethod
-    def read(cls, folds: int | None, validation: float | None) -> "Splitting":
-        if folds is not None and validation is not None:
-            raise InputError("give folds or a share for validation, not both")
-        if folds is not None and folds < 2:
-            raise InputError("cross-validation takes 2 folds or more")
-        if validation is not None and not 0 < validation < 1:
-            raise InputError(f"validation is a share such as 0.25, not {validation:g}")
-        return cls(folds or cls.folds, validation)
-
-    def __str__(self) -> str:
-        return f"{self.validation:g} held out" if self.validation else f"{self.folds} folds"
-
-    def of(self, labels: Bools) -> list[tuple[Ints, Ints]]:
-        """For each split, the positions of the subjects who are kept and who are held out."""
-        from sklearn.model_selection import StratifiedKFold, StratifiedShuffleSplit
-
-        people = np.arange(len(labels)) if self.people is None else self.people
-        positive = np.bincount(people, labels) > 0
-        rarest = int(np.bincount(positive, minlength=2).min())
-        if rarest < 3:
-            raise InputError(
-                f"cross-validation needs 3 subjects of each class, and one has {rarest}; "
-                "a line-up with no aim and no stacked ensemble, such as quick, needs none"
-            )
-        if self.validation is None:
-            splitter = StratifiedKFold(min(self.folds, rarest), shuffle=True, random_state=0)
-        elif min(self.validation, 1 - self.validation) * rarest < 2:
-            raise InputError(
-                f"validation {self.validation:g} leaves fewer than 2 of a class's {rarest} subjects"
-                " on one side"
-            )
-        else:
-            splitter = StratifiedShuffleSplit(1, test_size=self.validation, random_state=0)
-        is_held = [np.isin(people, held) for _, held in splitter.split(positive, positive)]
-        return [(np.flatnonzero(~held), np.flatnonzero(held)) for held in is_held]
-
-    def scored(self, labels: Bools) -> Ints:
-        """The positions of the subjects who get out-of-fold scores."""
-        return self.of(labels)[0][1] if self.validation else np.arange(len(labels))
-
-
 def out_of_fold(
     lineup: Lineup,
     data: Examples | None,
     names: Iterable[str],
     splitting: Splitting,
-    jobs: int = 1,
     known: Mapping[str, Trajectories] | None = None,
+    jobs: int = 1,
 ) -> Found:
     """For these scorers and those that they read. Ensembles are stacked here.
 
@@ -105,7 +49,7 @@ def out_of_fold(
     ensembles must be `known`.
     """
     found = dict(known or {})
-    waiting = still_to_score(lineup, names, found)
+    waiting = _still_to_score(lineup, names, found)
     while waiting:
         ready = [name for name in waiting if found.keys() >= set(lineup.scorers_read_by(name))]
         learning, ready_made = [], []
@@ -124,7 +68,10 @@ def out_of_fold(
                 scored = data.subset(splitting.scored(data.labels), costly_features(lineup, data))
             rounds = rounds_kept(scored.lengths)
             scores = _cross_validated(lineup, data, learning, found, splitting, jobs, rounds)
-            scores |= _streamed(lineup, scored, ready_made, found, rounds)
+            if ready_made:  # These have learned nothing from the corpus, so they need no folds.
+                read = {name: found[name].scores for name in _read_by(lineup, ready_made)}
+                with stage("scoring the corpus"):
+                    scores |= stream(lineup.to_step(), ready_made, scored, read, rounds)
             for name, values in scores.items():
                 probability = lineup.scorer(name).probability
                 found[name] = Trajectories(values, scored.lengths, scored.labels, probability)
@@ -132,25 +79,20 @@ def out_of_fold(
     return found
 
 
-def still_to_score(lineup: Lineup, names: Iterable[str], known: Mapping[str, Any]) -> list[str]:
+def _still_to_score(lineup: Lineup, names: Iterable[str], known: Mapping[str, Any]) -> list[str]:
     """These scorers and those that they read, in order, as far as their scores are not known."""
     needed = lineup.needs(*(name for name in names if name not in known), known=known)
     return [name for name in lineup.scorers if name in needed]
 
 
+def still_to_stream(lineup: Lineup, names: Iterable[str], known: Mapping[str, Any]) -> list[str]:
+    """The scorers that must read the corpus for `out_of_fold`."""
+    waiting = _still_to_score(lineup, names, known)
+    return [name for name in waiting if not isinstance(lineup.parts[name], Combiner)]
+
+
 def rounds_kept(lengths: Ints) -> int:
     return min(int(lengths.max()), MAX_ROUNDS, max(100, MAX_SCORES // len(lengths)))
-
-
-def _streamed(
-    lineup: Lineup, data: Examples, scorers: list[str], found: Found, rounds: int
-) -> dict[str, Floats]:
-    """A scorer that has learned nothing from the corpus needs no folds."""
-    if not scorers:
-        return {}
-    known = {name: found[name].scores for name in _read_by(lineup, scorers)}
-    with stage("scoring the corpus"):
-        return stream(lineup.to_step(), scorers, data, known, rounds)
 
 
 def _cross_validated(
@@ -216,16 +158,16 @@ class _Fold:
     known: dict[str, Floats]
     """The held-out subjects' scores from the scorers that these read."""
 
-    def fitted(self) -> Lineup:
+    def fit(self) -> None:
         fit_scorers(self.lineup, self.kept, self.scorers, announce=False)
-        return self.lineup
+
+    def score(self, rounds: int) -> dict[str, Floats]:
+        return stream(self.lineup, self.scorers, self.held, self.known, rounds)
 
     def __getstate__(self) -> dict[str, Any]:
         lineup = self.lineup
         learned = {name: learned_by(part) for name, part in lineup.parts.items()}
-        code = replace(
-            lineup.code, kinds={}, defined={}
-        )  # Classes cannot travel, and are found again.
+        code = replace(lineup.code, kinds={}, defined={})  # Classes cannot travel.
         return vars(self) | {"lineup": (lineup.document(), lineup.source, code, learned)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -236,7 +178,8 @@ class _Fold:
 
 
 def _score_fold(fold: _Fold, rounds: int) -> dict[str, Floats]:
-    return stream(fold.fitted(), fold.scorers, fold.held, fold.known, rounds)
+    fold.fit()
+    return fold.score(rounds)
 
 
 def _overlapped(folds: Iterable[_Fold], data: Examples, rounds: int) -> Iterator[dict[str, Floats]]:
@@ -245,10 +188,9 @@ def _overlapped(folds: Iterable[_Fold], data: Examples, rounds: int) -> Iterator
     with threadpool_limits(1, "blas"), stoppable_threads(1, data) as (pool, watched):
         streaming = []
         for fold in folds:
-            held = replace(fold.held, progress=watched.progress)
-            streaming.append(
-                pool.submit(stream, fold.fitted(), fold.scorers, held, fold.known, rounds)
-            )
+            fold.fit()
+            fold.held.progress = watched.progress
+            streaming.append(pool.submit(fold.score, rounds))
             if len(streaming) > 1:
                 yield streaming.pop(0).result()
         yield streaming.pop().result()
@@ -260,7 +202,7 @@ def stream(
     """Rounds × subjects for each scorer. `known` has the same for the scorers that they read."""
     plan = _with_encodings(lineup, data).with_parts(scorers, known)
     scores: dict[str, Floats] = {name: np.empty((rounds, len(data.lengths))) for name in scorers}
-    with _in_cross_validation(lineup):
+    try:
         engine = Engine(plan, Services(replies=reply_cache(), watcher=NotingRetries()))
         engine.restore(Saved(stored_round=data.corpus.round))
         for number in data.progress(range(min(rounds, data.corpus.rounds)), "rounds"):
@@ -270,18 +212,12 @@ def stream(
             for name, values in scores.items():
                 values[number] = values[number - 1]  # The silent keep their scores.
                 values[number, wrote] = step.scores[name]
-    for values in scores.values():
-        values[number:] = values[number]
-    return scores
-
-
-@contextmanager
-def _in_cross_validation(lineup: Lineup) -> Iterator[None]:
-    try:
-        yield
     except PartError as error:
         message = f"{lineup.source}, in cross-validation: {error}"
         raise TrainingError(message, error.details) from error
+    for values in scores.values():
+        values[number:] = values[number]
+    return scores
 
 
 def costly_features(lineup: Lineup, data: Examples) -> list[str]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import zipfile
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,14 +24,14 @@ from erisk_client.lineup.changes import (
 )
 from erisk_client.lineup.folder import TRAINING
 from erisk_client.lineup.lineup import Lineup
-from erisk_client.lineup.models import Models
+from erisk_client.lineup.models import Models, folder_of
 from erisk_client.lineup.proof import failed_proofs
 from erisk_client.model.arrays import Floats, Ints, offsets
 from erisk_client.model.part import hooks_of, imports, learned_by, learns, settings_of
 from erisk_client.model.policy import Trajectories
 from erisk_client.model.scorer import is_stacked
 from erisk_client.terminal import note
-from erisk_client.training.repeats import TextHashes, count_seen
+from erisk_client.training.splitting import TextHashes, count_seen
 
 
 class Sources(msgspec.Struct):
@@ -50,19 +51,6 @@ class Sources(msgspec.Struct):
     located: dict[str, list[str]] = {}
     """For each part, the paths that its `import_model` asked for."""
 
-    def add_corpus(self, corpus: Corpus, with_threads: bool) -> None:
-        self.corpus = _corpus_digest(corpus.without_threads())
-        self.threads = _corpus_digest(corpus) if with_threads else None
-
-    def add_parts(self, lineup: Lineup) -> None:
-        for name, part in lineup.parts.items():
-            self.code[name] = outside_code(lineup, part)
-            self.files[name] = {}
-            for key, words in named_words(part).items():
-                files = [file for word in words for file in files_at(word, lineup.origin).values()]
-                if files:
-                    self.files[name][key] = digest([file_digest(file) for file in files])
-
     def made_of(self, lineup: Lineup, for_scores: bool) -> dict[str, Any]:
         """What each part's learning, or else its out-of-fold scores, would follow from."""
         found: dict[str, list[Any]] = {}
@@ -72,14 +60,11 @@ class Sources(msgspec.Struct):
                 files.setdefault("path", str(settings_of(part).get("path")))
             found[name] = [files, self.code.get(name, {})]
             if learns(part) or for_scores:
-                found[name].append(self.corpus_for(lineup, name))
+                reads_threads = any(map(lineup.may_read_threads, lineup.needs(name)))
+                found[name] += [self.corpus, self.threads if reads_threads else None]
             if for_scores:
                 found[name].append(self.splitting)
         return found
-
-    def corpus_for(self, lineup: Lineup, name: str) -> Any:
-        reads_threads = any(map(lineup.may_read_threads, lineup.needs(name)))
-        return [self.corpus, self.threads if reads_threads else None]
 
 
 @dataclass
@@ -90,6 +75,29 @@ class Record:
     out_of_fold: dict[str, Trajectories] = field(default_factory=dict)
     texts: TextHashes | None = None
     """Of the corpus, if anything was learned from it."""
+
+    def add_corpus(self, corpus: Corpus, with_threads: bool) -> None:
+        self.sources.corpus = _corpus_digest(corpus.without_threads())
+        self.sources.threads = _corpus_digest(corpus) if with_threads else None
+        self.texts = TextHashes.of(corpus)
+
+    def add_parts(self, lineup: Lineup) -> None:
+        for name, part in lineup.parts.items():
+            self.sources.code[name] = outside_code(lineup, part)
+            self.sources.files[name] = {}
+            for key, words in named_words(part).items():
+                files = [file for word in words for file in files_at(word, lineup.origin).values()]
+                if files:
+                    self.sources.files[name][key] = digest([file_digest(file) for file in files])
+
+    def add_fitted(self, lineup: Lineup) -> None:
+        """What only fitting shows: the files that were taken in, and a pickle's modules."""
+        self.sources.located = lineup.code.located
+        for name, part in lineup.parts.items():
+            if hooks_of(part).code_modules():
+                self.sources.code[name] = outside_code(lineup, part)
+        if not self.out_of_fold and not any(map(learns, lineup.parts.values())):
+            self.texts = None
 
     def save(self, folder: Path) -> None:
         sources = np.frombuffer(msgspec.json.encode(self.sources, order="sorted"), np.uint8)
@@ -103,9 +111,9 @@ class Record:
         np.savez(folder / TRAINING, allow_pickle=False, **arrays)
 
     @classmethod
-    def load(cls, folder: Path, lineup: Lineup) -> "Record":
+    def load(cls, models: Models) -> "Record":
         """Empty for a folder that has none."""
-        path = folder / TRAINING
+        path = models.folder / TRAINING
         if not path.exists():
             return cls()
         try:
@@ -113,38 +121,26 @@ class Record:
                 record = cls(msgspec.json.decode(arrays["sources"].tobytes(), type=Sources))
                 if "text hashes" in arrays:
                     record.texts = TextHashes(*(arrays[f"text {n}"] for n in TextHashes._fields))
-                for name in lineup.scorers:
+                for name in models.scorers:
                     if f"scores of {name}" in arrays:
-                        lengths, rounds = arrays["lengths"], int(arrays["rounds"])
-                        record.out_of_fold[name] = Trajectories(
-                            by_round(arrays[f"scores of {name}"], lengths.clip(max=rounds), rounds),
-                            lengths,
-                            arrays["labels"],
-                            lineup.scorer(name).probability,
-                        )
+                        record.out_of_fold[name] = _trajectories(arrays, name, models)
         except (ValueError, KeyError, IndexError, EOFError, zipfile.BadZipFile) as error:
             raise InputError(f"{path}: is damaged; delete it, or train without --reuse") from error
         return record
 
 
-@dataclass(frozen=True)
-class Reused:
-    parts: dict[str, Path] = field(default_factory=dict)
-    """For each part that is kept, the model folder that has its files."""
-    out_of_fold: dict[str, Trajectories] = field(default_factory=dict)
+def _trajectories(arrays: Mapping[str, Any], name: str, models: Models) -> Trajectories:
+    lengths, rounds = arrays["lengths"], int(arrays["rounds"])
+    scores = by_round(arrays[f"scores of {name}"], lengths.clip(max=rounds), rounds)
+    return Trajectories(scores, lengths, arrays["labels"], models.scorer(name).probability)
 
 
-@dataclass(frozen=True)
 class Earlier:
     """An earlier training."""
 
-    models: Models
-    record: Record
-
-    @classmethod
-    def load(cls, folder: Path, allow_code: bool) -> "Earlier":
-        models = Models.load(folder, allow_code=allow_code)
-        return cls(models, Record.load(folder, models))
+    def __init__(self, models: Models | str | Path, allow_code: bool) -> None:
+        self.models = Models.load(folder_of(models), allow_code=allow_code)
+        self.record = Record.load(self.models)
 
     def keep_cleaning(self, lineup: Lineup) -> None:
         """Without a corpus, models cannot be fitted again to a newer revision of the cleaning."""
@@ -153,9 +149,12 @@ class Earlier:
             if revision and hooks_of(part).is_cleaning:
                 vars(part)["revision"] = revision
 
-    def hand_over(self, lineup: Lineup, sources: Sources) -> Reused:
-        """Give the unchanged parts what they learned, and complete `sources` for them."""
-        before, old = self.record.sources, self.models
+    def hand_over(self, lineup: Lineup, record: Record) -> dict[str, Path]:
+        """Give the unchanged parts what they learned, and the new record their scores.
+
+        Returns those parts, each with the model folder that has its files.
+        """
+        sources, before, old = record.sources, self.record.sources, self.models
         for name in lineup.parts.keys() & old.parts.keys():
             self._fill_in(sources, lineup, name)
 
@@ -167,17 +166,21 @@ class Earlier:
         same_learning, same_scores = same(for_scores=False), same(for_scores=True)
         # What scores differently here, as under another version of a library, is made again.
         spoilt = set(old.needs(*failed_proofs(old.to_step()))) - set(CLEANINGS.values())
-        reused = Reused()
+        kept = {}
         for name, part in lineup.parts.items():
             is_same = name in (same_scores if is_stacked(part) else same_learning)
             if is_same and spoilt.isdisjoint(lineup.needs(name)):
                 vars(part).update(learned_by(old.parts[name]))
-                reused.parts[name] = old.folder
+                kept[name] = old.folder
                 words = [word for own in named_words(part).values() for word in own]
                 lineup.code.located[name] = before.located.get(name, words if imports(part) else [])
                 if name in same_scores and name in self.record.out_of_fold:
-                    reused.out_of_fold[name] = self.record.out_of_fold[name]
-        return reused
+                    record.out_of_fold[name] = self.record.out_of_fold[name]
+        named = [name for name, part in lineup.parts.items() if not hooks_of(part).is_cleaning]
+        kept_names = ", ".join(name for name in named if name in kept) or "nothing"
+        new_names = ", ".join(name for name in named if name not in kept) or "nothing"
+        note(f"Kept from {old.folder}: {kept_names}. New or changed: {new_names}")
+        return kept
 
     def _fill_in(self, sources: Sources, lineup: Lineup, name: str) -> None:
         """Add what only the earlier part can tell: the files that are gone, and its modules."""
@@ -193,7 +196,7 @@ class Earlier:
 def warn_if_trained_on(corpus: Corpus, models: Models) -> None:
     """Say so if the corpus has people whom the models learned from."""
     try:
-        texts = Record.load(models.folder, models.with_parts([])).texts
+        texts = Record.load(models.with_parts([])).texts
     except InputError:  # A campaign does without the record.
         return
     if texts and (seen := count_seen(corpus, texts)):

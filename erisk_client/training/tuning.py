@@ -12,60 +12,47 @@ import numpy as np
 import tomli_w
 from joblib import Parallel, delayed, parallel_config
 
-from erisk_client.data.corpus import Corpus
+from erisk_client.corpus.read import CorpusLike, Labels, Paths, as_labels, as_paths
 from erisk_client.engine.graph import Run
 from erisk_client.errors import InputError
 from erisk_client.evaluation.decisions import LOWER_IS_BETTER
 from erisk_client.evaluation.truth import match_labels
 from erisk_client.lineup.lineup import Lineup
-from erisk_client.lineup.models import Models
-from erisk_client.lineup.parse import MAX_RUNS, Candidates, search_for
-from erisk_client.lineup.settings import convert
+from erisk_client.lineup.models import Models, folder_of
+from erisk_client.lineup.parse import MAX_RUNS, LineupLike, read_candidates, search_for
+from erisk_client.lineup.settings import Places, convert
 from erisk_client.model.arrays import Floats, Ints
 from erisk_client.model.part import learns, settings_of
 from erisk_client.model.policy import Aim, Trajectories, threshold_of
-from erisk_client.model.scorer import is_stacked
 from erisk_client.policies.search import Choice, Search, choose
 from erisk_client.store.read import read_campaign
 from erisk_client.store.snapshot import Snapshot, snapshot
 from erisk_client.terminal import note, progress
-from erisk_client.training.fitting import blaming, examples_for, fit_features, fit_scorers
-from erisk_client.training.folds import Splitting, out_of_fold, rounds_kept
+from erisk_client.training.fitting import blaming, examples_for, fit_parts
+from erisk_client.training.folds import Found, out_of_fold, rounds_kept, still_to_stream
 from erisk_client.training.missing_text import texts_missing_from, without_missing_text
-from erisk_client.training.repeats import TextHashes, people_in
 from erisk_client.training.reuse import by_round, warn_if_trained_on
+from erisk_client.training.splitting import Splitting, TextHashes, people_in
 from erisk_client.training.train import (
     check_share,
+    labelled_corpus,
     measures_of,
     tell_if_everyone_is_best,
-    tell_of_remote_calls,
-    try_teams_scorers,
 )
 
 
-@dataclass(frozen=True)
-class TuningOptions:
+class _Goal:
     """What the tuned line-up should be like."""
 
-    aims: Sequence[Aim]
-    runs: int | None = None
-    """By default five or, for a campaign, as many as it has."""
-    positive_share: float | None = None
-
-    @classmethod
-    def read(
-        cls, aims: str | Iterable[str], runs: int | None, positive_share: float | None
-    ) -> "TuningOptions":
+    def __init__(self, aims: str | Iterable[str], runs: int | None, share: float | None) -> None:
         if runs is not None and not 1 <= runs <= MAX_RUNS:
             raise InputError(f"tuning takes 1 to {MAX_RUNS} runs")
-        check_share(positive_share)
-        try:
-            known = [
-                convert("aim", aim, Aim) for aim in ([aims] if isinstance(aims, str) else aims)
-            ]
-        except ValueError as error:
-            raise InputError(str(error)) from None
-        return cls(list(dict.fromkeys(known)) or ["f_latency"], runs, positive_share)
+        check_share(share)
+        with Places("aims").in_table(""):
+            listed = [aims] if isinstance(aims, str) else aims
+            named = [convert("aim", aim, Aim) for aim in listed]
+        self.aims: list[Aim] = list(dict.fromkeys(named)) or ["f_latency"]
+        self.runs, self.positive_share = runs, share
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,44 +101,73 @@ class Tuning:
 
 
 def tune(
-    corpus: Corpus,
-    candidates: Candidates,
-    options: TuningOptions,
-    splitting: Splitting,
+    corpus: CorpusLike,
+    *,
+    labels: Paths = (),
+    lineup: LineupLike = "search",
+    aims: Sequence[Aim] = ("f_latency",),
+    runs: int = 5,
+    positive_share: float | None = None,
+    symptoms: Paths = (),
+    folds: int | None = None,
+    validation: float | None = None,
     jobs: int = 1,
     scheduler: str | None = None,
+    allow_code: bool = False,
+    by: str | None = None,
+    day_first: bool | None = None,
+    quoted: bool | None = None,
 ) -> Tuning:
-    lineup = without_missing_text(candidates.lineup, texts_missing_from(corpus))
-    if not lineup.scorers:
-        raise InputError(f"{lineup.source}: has no [scorers] to choose from")
-    data = examples_for(lineup, corpus)
+    """Cross-validate every scorer of a line-up, and find its best policy for each measure.
+
+    Args:
+        corpus, labels, positive_share, symptoms, folds, validation, allow_code: As for `train`.
+        by, day_first, quoted: As for `read_corpus`.
+        lineup: Its scorers are the candidates, and may `vary`. Of its runs, only policies
+            that vary or are your own are read.
+        aims: The measures to tune for: "f_latency", "erde5", "erde50" or "f1".
+        runs: How many runs to choose.
+        jobs: Processes to use; 0 for one a core.
+        scheduler: The address of a Dask cluster to run on, which is sent the corpus.
+
+    Example:
+        found = tune("train.jsonl", aims=["f_latency", "erde50"])
+        Path("tuned.toml").write_text(found.toml("."))
+    """
+    goal, splitting = _Goal(aims, runs, positive_share), Splitting(folds, validation)
+    candidates = read_candidates(lineup, allow_code)
+    candidates.lineup.use_symptoms(as_paths(symptoms))
+    corpus = labelled_corpus(corpus, labels, by, day_first, quoted)
+    plan = without_missing_text(candidates.lineup, texts_missing_from(corpus))
+    if not plan.scorers:
+        raise InputError(f"{plan.source}: has no [scorers] to choose from")
+    data = examples_for(plan, corpus)
     splitting = replace(splitting, people=people_in(data.corpus, TextHashes.of(data.corpus)))
-    tell_of_remote_calls(lineup, data, splitting)
-    if lineup.code.is_in_notebook:  # No other process can import its classes.
+    if plan.code.is_in_notebook:  # No other process can import its classes.
         jobs, scheduler = 1, None
     with _workers(scheduler, jobs) as jobs:
-        fit_features(lineup, data)
-        ready_made = [name for name in lineup.scorers if not learns(lineup.parts[name])]
-        fit_scorers(lineup, data, ready_made, announce=False)
-        usable = [name for name in ready_made if not is_stacked(lineup.parts[name])]
-        try_teams_scorers(lineup, usable, fitted=usable)
-        scores = out_of_fold(lineup, data, lineup.scorers, splitting, jobs)
-        found = tune_policies(replace(candidates, lineup=lineup), scores, options, jobs)
-    return _told(found)
+        learners = [name for name in plan.scorers if learns(plan.parts[name])]
+        to_stream = still_to_stream(plan, plan.scorers, {})
+        fit_parts(plan, data, to_stream, splitting, left_to_folds=learners)
+        scores = out_of_fold(plan, data, plan.scorers, splitting, jobs=jobs)
+        found, everyone = _best_policies(plan, candidates.policies, scores, goal, jobs)
+    chosen = _choose_runs(found, plan, goal, everyone)
+    tuned = plan.with_runs(map(_run_of, chosen))
+    return Tuning(tuned, found, chosen, everyone, candidates.varied)
 
 
-def tune_policies(
-    candidates: Candidates, scores: Mapping[str, Trajectories], options: TuningOptions, jobs: int
-) -> Tuning:
-    """Find each scorer's best policy for each aim, and make runs of the best that differ."""
-    lineup, share = candidates.lineup, options.positive_share
+def _best_policies(
+    lineup: Lineup, policies: Mapping[str, list[Search]], scores: Found, goal: _Goal, jobs: int
+) -> tuple[list[Candidate], dict[str, float]]:
+    """Each scorer's best policy for each aim, in order; and the measures of alerting on all."""
+    share = goal.positive_share
     labels = next(iter(scores.values())).labels
     searches = [
         (name, replace(search, aim=aim, share=share))
-        for aim in options.aims
+        for aim in goal.aims
         for name in lineup.scorers
         if name in scores
-        for search in candidates.policies.get(name) or [search_for(aim, name, lineup)]
+        for search in policies.get(name) or [search_for(aim, name, lineup)]
     ]
     is_teams = any(search.kinds[0] in lineup.code.kinds for _, search in searches)
     if is_teams:
@@ -164,23 +180,17 @@ def tune_policies(
         Candidate(search.aim, name, choice, measures_of(choice.delays, labels, share))
         for (name, search), choice in zip(searches, choices, strict=True)
     ]
-    found.sort(key=lambda candidate: (options.aims.index(candidate.aim), candidate.choice.merit))
-    everyone = measures_of(np.ones(len(labels), int), labels, share)
-    chosen = _choose_runs(found, lineup, options, everyone)
-    runs = [
-        Run(f"{each.scorer} for {each.aim}", each.scorer, each.choice.policy) for each in chosen
-    ]
-    return Tuning(lineup.with_runs(runs), found, chosen, everyone, candidates.varied)
+    found.sort(key=lambda candidate: (goal.aims.index(candidate.aim), candidate.choice.merit))
+    return found, measures_of(np.ones(len(labels), int), labels, share)
 
 
-def _told(found: Tuning) -> Tuning:
-    for each in found.chosen:
-        tell_if_everyone_is_best(each.scorer, each.aim, each.choice)
-    return found
+def _run_of(candidate: Candidate) -> Run:
+    tell_if_everyone_is_best(candidate.scorer, candidate.aim, candidate.choice)
+    return Run(f"{candidate.scorer} for {candidate.aim}", candidate.scorer, candidate.choice.policy)
 
 
 def _choose_runs(
-    found: list[Candidate], lineup: Lineup, options: TuningOptions, everyone: dict[str, float]
+    found: list[Candidate], lineup: Lineup, goal: _Goal, everyone: dict[str, float]
 ) -> list[Candidate]:
     """The aims take turns. Each gets its best candidate first, and then other sorts of model."""
     chosen: list[Candidate] = []
@@ -194,7 +204,7 @@ def _choose_runs(
         useless = not _beats(candidate, everyone)
         return useless, repeats_a_run, sorts_used[_sort_of(lineup, candidate.scorer)]
 
-    for aim in islice(cycle(options.aims), min(options.runs or MAX_RUNS, len(found))):
+    for aim in islice(cycle(goal.aims), min(goal.runs or MAX_RUNS, len(found))):
         left = [each for each in found if each.aim == aim and each not in chosen]
         best = min(left, key=drawbacks)  # Of equals it takes the first, which is the best.
         chosen.append(best)
@@ -237,30 +247,46 @@ def _workers(scheduler: str | None, jobs: int) -> Iterator[int]:
 
 
 def tune_campaign(
-    db: Path,
-    labels: Mapping[str, int],
-    options: TuningOptions,
-    folder: Path | None = None,
-    allow_code: bool = False,
+    db: str | Path,
+    labels: Labels,
+    *,
+    aims: Sequence[Aim] = ("f_latency",),
+    runs: int | None = None,
+    positive_share: float | None = None,
+    models: Models | str | Path | None = None,
     jobs: int = 1,
+    allow_code: bool = False,
 ) -> Tuning:
-    """`folder` says where the campaign's model folder is, if it has moved."""
+    """Find the best policies for the scores that a campaign stored. No model is called.
+
+    Args:
+        db: The campaign's database.
+        labels: A file of labels, or 1 or 0 for each subject's name.
+        aims, positive_share, jobs, allow_code: As for `tune`.
+        runs: How many runs to choose; by default as many as the campaign has.
+        models: The campaign's model folder, if it has moved.
+
+    Example:
+        Path("tuned.toml").write_text(tune_campaign("try.db", "labels.txt").toml("."))
+        train(None, "tuned", lineup="tuned.toml", reuse="models")
+    """
+    goal, db = _Goal(aims, runs, positive_share), Path(db)
     with snapshot(db) as campaign:
-        models = Models.load(folder or campaign.models, allow_code=allow_code)
-        if models.fingerprint != campaign.fingerprint:
+        loaded = Models.load(folder_of(models or campaign.models), allow_code=allow_code)
+        if loaded.fingerprint != campaign.fingerprint:
             raise InputError(
-                f"{models.folder}: not this campaign's models; name those with --models"
+                f"{loaded.folder}: not this campaign's models; name those with --models"
             )
-        scores = _stored_scores(campaign, models, labels)
-    options = replace(options, runs=options.runs or len(models.runs))
-    warn_if_trained_on(read_campaign(db), models)
+        scores = _stored_scores(campaign, loaded, as_labels(labels))
+    warn_if_trained_on(read_campaign(db), loaded)
     policies: dict[str, list[Search]] = defaultdict(list)
-    for run in models.runs:
-        search = _search_within(run, models)
+    for run in loaded.runs:
+        search = _search_within(run, loaded)
         if search not in policies[run.scorer]:
             policies[run.scorer].append(search)
-    found = tune_policies(Candidates(models, policies=policies), scores, options, jobs or -1)
-    return _told(_in_place(found, models, options))
+    found, everyone = _best_policies(loaded, policies, scores, goal, jobs or -1)
+    new_runs, chosen = _in_place(found, loaded, goal)
+    return Tuning(loaded.with_runs(new_runs), found, chosen, everyone)
 
 
 def _search_within(run: Run, models: Models) -> Search:
@@ -284,23 +310,25 @@ def _suits(candidate: Candidate, run: Run, models: Models) -> bool:
     return type(policy) is type(run.policy) and others == settings_of(run.policy)
 
 
-def _in_place(found: Tuning, models: Models, options: TuningOptions) -> Tuning:
+def _in_place(
+    found: list[Candidate], models: Models, goal: _Goal
+) -> tuple[list[Run], list[Candidate]]:
     """Each run keeps its number and its scorer, since its alerts are final. The aims take turns."""
     runs: list[Run] = []
     chosen: list[Candidate] = []
-    for number in range(options.runs or len(models.runs)):
+    for number in range(goal.runs or len(models.runs)):
         old = models.runs[number] if number < len(models.runs) else None
-        left = [each for each in found.candidates if each not in chosen]
+        left = [each for each in found if each not in chosen]
         if old:
             left = [each for each in left if _suits(each, old, models)]
         if left:
-            aim = options.aims[number % len(options.aims)]
+            aim = goal.aims[number % len(goal.aims)]
             best = next((each for each in left if each.aim == aim), left[0])
             chosen.append(best)
-            runs.append(Run(f"{best.scorer} for {best.aim}", best.scorer, best.choice.policy))
+            runs.append(_run_of(best))
         elif old:  # Earlier runs have taken its scorer's best policies.
             runs.append(old)
-    return replace(found, lineup=models.with_runs(runs), chosen=chosen)
+    return runs, chosen
 
 
 def _stored_scores(

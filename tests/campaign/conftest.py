@@ -31,7 +31,7 @@ def retrained(synthetic, tmp_path_factory):
     lineup["scorers"]["logistic"]["params"]["C"] = 0.5
     lineup["runs"][0]["policy"] = {"kind": "threshold", "threshold": 0.0}
     corpus = read_corpus([synthetic / "train.jsonl"], labelled=True)
-    return train(corpus, read_lineup(lineup), tmp_path_factory.mktemp("retrained") / "models")
+    return train(corpus, tmp_path_factory.mktemp("retrained") / "models", lineup=lineup)
 
 
 @pytest.fixture(scope="session")

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 from erisk_client import EriskError, Models, Policy, Scorer, Writing, synthetic_corpus
+from erisk_client.cache import Cache
+from erisk_client.contract import Stream
 from erisk_client.data.writing import Comment, Thread
 from erisk_client.engine.engine import Engine
-from erisk_client.engine.state import Known, Stored
+from erisk_client.engine.state import Known
 from erisk_client.errors import PartError
 from erisk_client.formats.threads import from_thread
 from erisk_client.lineup.parse import read_lineup
@@ -96,12 +98,10 @@ def with_policy(kind):
 
 
 def test_a_policy_that_counts_silent_rounds_alerts_though_every_round_is_a_resume():
-    plan, stored, alerts = with_policy(Silence), Stored(), []
+    plan, stream = with_policy(Silence), Stream(None, Cache())
     for names in ["ab", "b", "", "b", "b"]:
-        engine, writings = Engine(plan), [Writing(name, "x") for name in names]
-        engine.restore(stored.saved())
-        stored.add(writings, step := engine.step(writings))
-        alerts.append(bool(step.answers[0].decisions[0]))
+        stream.play([[Writing(name, "x") for name in names]], plan)
+    alerts = [bool(step.answers[0].decisions[0]) for step in stream.steps]
     assert alerts == [False, False, False, False, True]
 
 

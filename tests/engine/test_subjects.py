@@ -15,9 +15,9 @@ from scipy.sparse import csr_matrix
 
 from erisk_client import Scorer, SubjectScorer, TryAgainError, Writing
 from erisk_client.cache import Cache
+from erisk_client.contract import Stream
 from erisk_client.engine.calls import Services, Watcher
 from erisk_client.engine.engine import Engine
-from erisk_client.engine.state import Stored
 from erisk_client.errors import PartError
 from erisk_client.lineup.parse import read_lineup
 from erisk_client.model.scorer import Subject
@@ -66,24 +66,22 @@ def test_history_and_memory_are_whole_wherever_the_campaign_resumes(writers, res
         seen[subject.name] = [w.text for w in subject.writings], subject.memory["texts"]
         return 0
 
-    plan, stored = plan_of(Plain, work), Stored()
-    engine = Engine(plan)
+    plan, stream = plan_of(Plain, work), Stream(None, Cache())
+    engine = stream.engine(plan)
     for number, names in enumerate(writers):
         if number == resume_at:
-            engine = Engine(plan)
-            engine.restore(stored.saved())
+            engine = stream.engine(plan)
         writings = [Writing(name, f"{name} {number}") for name in names]
-        stored.add(writings, engine.step(writings))
+        stream.steps.append(engine.step(writings))
+        stream.rounds.append(writings)
         for writing in writings:
             expected.setdefault(writing.subject, []).append(writing.text)
         assert seen == {name: (texts, texts) for name, texts in expected.items()}
 
 
 def test_a_resume_reads_only_as_many_stored_rounds_as_the_scorer_does():
-    plan, stored = plan_of(Plain, lambda subject: len(subject.writings[-3:])), Stored()
-    engine = Engine(plan)
-    for _ in range(10):
-        stored.add(ROUND, engine.step(ROUND))
+    plan = plan_of(Plain, lambda subject: len(subject.writings[-3:]))
+    stored = Stream(None, Cache()).play([ROUND] * 10, plan)
     read = []
     engine = Engine(plan)
     engine.restore(replace(stored.saved(), stored_round=lambda n: read.append(n) or ROUND))

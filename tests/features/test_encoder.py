@@ -69,7 +69,7 @@ def test_vectors_agree_with_the_library_whatever_their_order(
 
 def fitted(scorer, feature=None):
     lineup = around(scorer, feature)
-    fit_scorers(lineup, with_features(lineup, TRAIN.subset(TRAIN.subjects[:8])))
+    fit_scorers(lineup, with_features(lineup, TRAIN.subset(TRAIN.subjects[:8])), lineup.scorers)
     return lineup
 
 

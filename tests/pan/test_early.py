@@ -12,7 +12,6 @@ from sklearn.linear_model import LogisticRegression
 from erisk_client.data.corpus import Corpus
 from erisk_client.data.writing import Writing
 from erisk_client.engine.engine import Engine
-from erisk_client.lineup.parse import read_lineup
 from erisk_client.training.train import train
 from tests.pan.chats import chats, unrepeated, write_ids, write_xml
 
@@ -32,7 +31,7 @@ def test_the_window_is_scikit_learn_on_the_latest_writings(tmp_path):
     )
     window = {"kind": "window", "size": SIZE, "params": {"tol": 1e-10}}
     lineup = {"scorers": {"w": window}, "runs": [{"scorer": "w", "policy": "threshold"}]}
-    models = train(corpus, read_lineup(lineup), tmp_path / "models")
+    models = train(corpus, tmp_path / "models", lineup=lineup)
 
     tfidf = TfidfVectorizer().fit(map(" ".join, texts.values()))
 

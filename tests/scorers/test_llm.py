@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from erisk_client import Corpus, check_scorer, evaluate, replay, train
+from erisk_client import Corpus, Models, check_scorer, evaluate, replay, train
 from erisk_client.data.text import Passage
 from erisk_client.data.writing import Writing
 from erisk_client.engine.calls import Services, Watcher
@@ -355,7 +355,7 @@ def test_a_models_name_is_no_folder(endpoint, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     old = trained(tmp_path / "judge")
     trained(tmp_path / "new", reuse=old.folder)
-    assert Record.load(tmp_path / "new", old.lineup).sources.files == {"s": {}}
+    assert Record.load(Models.load(tmp_path / "new")).sources.files == {"s": {}}
 
 
 def test_training_finds_a_prompt_that_never_works(endpoint, tmp_path):

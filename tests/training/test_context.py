@@ -35,7 +35,7 @@ def test_one_lineup_has_runs_with_context_and_without(default, tmp_path):
     runs = [{"scorer": name, "policy": "threshold", "aim": "f1"} for name in scorers]
     tables = {"context": default, "features": features, "scorers": scorers, "runs": runs}
     models = train(CORPUS, tmp_path / "models", lineup=tables)
-    out_of_fold = Record.load(models.folder, models.lineup).out_of_fold
+    out_of_fold = Record.load(models).out_of_fold
     for number, run in enumerate(models.runs):
         live = streamed(models.with_runs([run]), CORPUS)[-1]
         assert separates(live) == ("True" in run.scorer), run.scorer
@@ -101,7 +101,7 @@ def test_every_kind_of_reader_gets_the_text_that_it_names(text, tmp_path):
         "runs": [{"scorer": name, "policy": "threshold", "aim": "f1"} for name in scorers],
     }
     models = train(corpus, tmp_path / "models", lineup=tables)
-    out_of_fold = Record.load(models.folder, models).out_of_fold
+    out_of_fold = Record.load(models).out_of_fold
     for run in models.runs:
         for scores in (streamed(models.with_runs([run]), corpus), out_of_fold[run.scorer].scores):
             assert separates(scores[-1]) == (text != "own"), run.scorer

@@ -109,7 +109,7 @@ def test_a_new_aim_needs_no_corpus_no_fit_and_no_call(tables, tmp_path):
     new = train(None, tmp_path / "new", lineup=tables, reuse=old.folder)
     assert (WORK, changed(old, new)) == ([], {"run 0"})
     assert [run.policy for run in new.runs] == [run.policy for run in afresh.runs]
-    kept, made = (Record.load(m.folder, m.lineup).out_of_fold for m in (new, afresh))
+    kept, made = (Record.load(m).out_of_fold for m in (new, afresh))
     assert all(np.array_equal(kept[name].scores, made[name].scores) for name in made)
 
 

@@ -10,7 +10,8 @@ from erisk_client.data.text import text_of
 from erisk_client.evaluation.decisions import decision_measures
 from erisk_client.report.tables import render
 from erisk_client.report.tuning import tuning_tables
-from erisk_client.training.folds import Splitting, out_of_fold
+from erisk_client.training.folds import out_of_fold
+from erisk_client.training.splitting import Splitting
 from tests.streams import TRAIN, around, corpus_of, labels_of, streamed, with_features
 
 CANDIDATES = """\

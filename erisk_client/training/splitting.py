@@ -1,6 +1,7 @@
-"""Finding one person under two names. Releases repeat the subjects of earlier years."""
+"""Holding subjects out. Releases repeat earlier subjects, and one person must never be split."""
 
 from array import array
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import connected_components
 
 from erisk_client.data.corpus import Corpus
+from erisk_client.errors import InputError
 from erisk_client.model.arrays import Bools, Ints, Sparse
 from erisk_client.terminal import note
 
@@ -16,6 +18,60 @@ _SHORTEST_TEXT = 20  # Characters. Anyone may write "Thanks!".
 _LEAST_SHARED = 150  # Characters.
 _MOST_HOLDERS = 8  # A text that more subjects have is a bot's or a form's.
 _HASHED = 200  # Characters of a text.
+
+
+@dataclass(frozen=True)
+class Splitting:
+    """How subjects are held out: in each of the `folds` in turn, or one share for `validation`."""
+
+    folds: int | None = None
+    validation: float | None = None
+    people: Ints | None = None
+    """A number for each subject. Those who share one are never split."""
+
+    def __post_init__(self) -> None:
+        if self.folds is not None and self.validation is not None:
+            raise InputError("give folds or a share for validation, not both")
+        if self.folds is not None and self.folds < 2:
+            raise InputError("cross-validation takes 2 folds or more")
+        if self.validation is not None and not 0 < self.validation < 1:
+            raise InputError(f"validation is a share such as 0.25, not {self.validation:g}")
+
+    def __str__(self) -> str:
+        return f"{self.validation:g} held out" if self.validation else f"{self.folds or 5} folds"
+
+    @property
+    def is_given(self) -> bool:
+        """Whether the user has asked for it. Every run is then cross-validated."""
+        return bool(self.folds or self.validation)
+
+    def of(self, labels: Bools) -> list[tuple[Ints, Ints]]:
+        """For each split, the positions of the subjects who are kept and who are held out."""
+        from sklearn.model_selection import StratifiedKFold, StratifiedShuffleSplit
+
+        people = np.arange(len(labels)) if self.people is None else self.people
+        positive = np.bincount(people, labels) > 0
+        rarest = int(np.bincount(positive, minlength=2).min())
+        if rarest < 3:
+            raise InputError(
+                f"cross-validation needs 3 subjects of each class, and one has {rarest}; "
+                "a line-up with no aim and no stacked ensemble, such as quick, needs none"
+            )
+        if self.validation is None:
+            splitter = StratifiedKFold(min(self.folds or 5, rarest), shuffle=True, random_state=0)
+        elif min(self.validation, 1 - self.validation) * rarest < 2:
+            raise InputError(
+                f"validation {self.validation:g} leaves fewer than 2 of a class's {rarest} subjects"
+                " on one side"
+            )
+        else:
+            splitter = StratifiedShuffleSplit(1, test_size=self.validation, random_state=0)
+        is_held = [np.isin(people, held) for _, held in splitter.split(positive, positive)]
+        return [(np.flatnonzero(~held), np.flatnonzero(held)) for held in is_held]
+
+    def scored(self, labels: Bools) -> Ints:
+        """The positions of the subjects who get out-of-fold scores."""
+        return self.of(labels)[0][1] if self.validation else np.arange(len(labels))
 
 
 class TextHashes(NamedTuple):
