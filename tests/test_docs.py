@@ -3,7 +3,6 @@ import os
 import re
 
 from typer.main import get_command
-from typer.testing import CliRunner
 
 from erisk_client.cli.main import app
 
@@ -21,17 +20,33 @@ def test_the_tutorial_runs_as_written(shell, root, tmp_path):
     assert "network" in output
 
 
-def reference(command, words=()):
-    text = CliRunner().invoke(app, [*words, "--help"], prog_name="erisk", terminal_width=100).output
-    name = " ".join(["erisk", *words])
-    commands = getattr(command, "commands", {})
-    own = "" if commands and words else f"\n## {name}\n\n```text\n{text}```\n"
-    return own + "".join(reference(each, (*words, word)) for word, each in commands.items())
+def reference(command, name, described):
+    """Each command's own help. An option that an earlier one has too is only named."""
+    if commands := getattr(command, "commands", {}):
+        return "".join(
+            reference(own, f"{name} {word}", described) for word, own in commands.items()
+        )
+    context = command.make_context(name, [], resilient_parsing=True)
+    new, repeated = [], []
+    for parameter in command.params:
+        if (record := parameter.get_help_record(context)) and record[1]:
+            spelling = re.sub(r" <[^|]*>", "", record[0])  # Choices stay, and types go.
+            meaning = " ".join(record[1].split())
+            if (spelling, meaning) in described:
+                repeated.append(f"`{spelling.split()[0]}`")
+            else:
+                new.append(f"- `{spelling}`: {meaning}")
+            described.add((spelling, meaning))
+    paragraphs = [f"## {name}", " ".join(command.help.split()), "\n".join(new)]
+    if repeated:
+        paragraphs.append(f"As above: {', '.join(repeated)}.")
+    return "".join(f"\n{paragraph}\n" for paragraph in paragraphs if paragraph)
 
 
 def test_the_command_reference_is_current(root):
     page = root / "docs" / "commands.md"
-    expected = "# Commands\n\nMade from `--help` by `make docs`.\n" + reference(get_command(app))
+    heading = "# Commands\n\nMade from `--help` by `make docs`.\n"
+    expected = heading + reference(get_command(app), "erisk", set())
     if os.environ.get("WRITE_DOCS"):
         page.write_text(expected)
     assert page.read_text() == expected, "run: make docs"

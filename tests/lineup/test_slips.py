@@ -37,7 +37,7 @@ def classifier(model, **params):
         ({"kind": slips.Length, "reads": ["words"]}, "'words' is no Scorer"),
         ({"kind": slips.StoresCounter}, "cannot store its attribute 'counts'"),
         ({"kind": slips.StoresFile}, "cannot store its attribute 'file'"),
-        ({"kind": slips.StoresLambda}, "must be defined with def"),
+        ({"kind": slips.StoresLambda}, "must be defined with class or def"),
         ({"kind": slips.AnnotatesWhatItLearns}, "fit changed the setting 'model'"),
         ({"kind": slips.AnnotatesForMypy}, "name 'NDArray' is not defined"),
         ({"kind": slips.TakesPath}, "lexicon = .*: a setting is text"),
