@@ -1,14 +1,12 @@
 """The kinds of feature."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from erisk_client.model.arrays import Floats, Sparse
 from erisk_client.model.inputs import Batch, Texts
-from erisk_client.model.part import BuiltIn, Part, State
+from erisk_client.model.part import BuiltIn, InitialState, Part, State
 
 
 class Feature(Part):
@@ -42,7 +40,7 @@ class Representation(BuiltIn, Feature):
         """For training: the summary of the writings that each row of `spans` marks."""
         raise NotImplementedError
 
-    def summary_state(self) -> Mapping[str, ArrayLike]:
+    def summary_state(self) -> InitialState:
         return {}
 
     def summary(self, stepped: Any, state: State) -> Floats | Sparse:
@@ -83,7 +81,7 @@ class Mean(Representation):
         means: Floats = (spans @ encoded.astype(float)) / np.maximum(counts, 1)[:, None]
         return means
 
-    def summary_state(self) -> Mapping[str, ArrayLike]:
+    def summary_state(self) -> InitialState:
         return {"sum": np.zeros(self.vectors.width), "count": 0}
 
     def summary(self, stepped: Floats, state: State) -> Floats:

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 State: TypeAlias = dict[str, NDArray[Any]]
 """Named arrays with a row for each subject. Change them in place or assign new ones."""
 
+InitialState: TypeAlias = Mapping[str, ArrayLike]
+Inputs: TypeAlias = Mapping[str, type["Part"]]
+
 Memory: TypeAlias = dict[str, Any]
 """What a part remembers of one subject as JSON."""
 
@@ -63,7 +66,7 @@ class Configurable:
     def __init_subclass__(cls) -> None:
         dataclass(cls, kw_only=True)
 
-    def initial_state(self) -> Mapping[str, ArrayLike]:
+    def initial_state(self) -> InitialState:
         """What is remembered of one subject who has not yet written. Shapes and types are fixed."""
         return {}
 
@@ -130,7 +133,7 @@ class BuiltIn(Part):
         """The installed modules whose code its stored files name. Fingerprints cover them."""
         return []
 
-    def inputs(self) -> Mapping[str, type[Part]]:
+    def inputs(self) -> Inputs:
         """The parts whose results this one reads, by name, with the class that each must have."""
         return {}
 
@@ -169,7 +172,7 @@ def settings_of(model: Configurable) -> dict[str, Any]:
     return {each.name: getattr(model, each.name) for each in fields(model)}
 
 
-def inputs_of(part: Part) -> Mapping[str, type[Part]]:
+def inputs_of(part: Part) -> Inputs:
     """A team's own part names its inputs in the setting `feature`."""
     if isinstance(part, BuiltIn):
         return part.inputs()

@@ -2,14 +2,13 @@ from dataclasses import replace
 
 import pytest
 
-from erisk_client.campaign.live import run_campaign
 from erisk_client.campaign.rebuild import rebuild
 from erisk_client.campaign.replay import replay
 from erisk_client.engine.engine import Engine
 from erisk_client.errors import InputError, NeedsPersonError
 from erisk_client.lineup.models import Models
 from erisk_client.store.snapshot import snapshot
-from tests.campaign.harness import exported, filed, lab_for, rows
+from tests.campaign.harness import exported, filed, lab_for, rows, run_campaign
 
 
 def test_the_new_model_scores_as_if_from_the_start_and_what_was_sent_stays(
