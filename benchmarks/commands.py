@@ -1,147 +1,129 @@
-"""Training, tuning and replaying, small and large, by the command line and by the Python API."""
+"""A team's whole course of work on threads, by the command line and by the Python API.
 
+Each figure is of a whole process, imports included. `--sizes` gives subjects x rounds.
+"""
+
+import multiprocessing
 import os
 import random
 import sys
 import tempfile
 import tomllib
+from contextlib import chdir
 from pathlib import Path
 
 import msgspec
 import tomli_w
 
-import erisk_client
+from benchmarks.llm import SETTINGS, serve
 from benchmarks.measuring import measure
-from benchmarks.training import corpus_of
-from benchmarks.workload import (
-    live,
-    options,
-    per_round,
-    prose,
-    resample,
-    uneven,
-    workspace,
-)
-from erisk_client.data.writing import Comment, Thread
+from benchmarks.tasks import row
+from benchmarks.workload import options, practice_server, prose
+from erisk_client import Comment, Thread
+from erisk_client.corpus.write import write_labels
 
-LINEUPS = ["quick", "default", "unsl-2021-t1", "unsl-2021-t2", "screening"]
-MODELS = Path(__file__).parents[1] / "models"
 STAND_INS = Path(__file__).with_name("stand_ins.py")
 
 
-def show(name, measured):
-    print(f"{name:52}{measured.seconds:9.2f} s{measured.megabytes:8,.0f} MB", flush=True)
+def write_threads(data, subjects, rounds):
+    """The subject opens each thread. It has five comments on average, of 10 to 50 words."""
+    chance, words = random.Random(0), prose(data)
+    labels = {f"subject{number}": int(number % 7 == 0) for number in range(subjects)}
 
+    def text(risk):
+        source = words[chance.random() < risk]
+        start = chance.randrange(len(source) - 50)
+        return " ".join(source[start : start + chance.randint(10, 50)])
 
-def api(call):
-    return measure(f"import erisk_client as erisk; erisk.{call}", program=[sys.executable, "-c"])
-
-
-def small(data, out):
-    show("erisk --help", min(measure("--help") for _ in range(5)))
-    show("erisk demo", measure("demo", "--dir", out / "demo"))
-    train, test, labels = (
-        str(data / "cssrs" / name)
-        for name in ("train.jsonl.gz", "test.jsonl.gz", "train-labels.txt")
-    )
-    for name in LINEUPS:
-        command = "train", train, "--labels", labels, "--lineup", name, "--out", out / name
-        show(f"cssrs: train {name}", measure(*command))
-        command = "replay", test, "--models", out / name, "--db", out / f"{name}.db"
-        show(f"cssrs: replay {name}", measure(*command))
-    show("cssrs: tune", measure("tune", train, "--labels", labels, "--out", out / "tuned.toml"))
-    show("cssrs: API train default", api(f"train({train!r}, '{out}/api', labels={labels!r})"))
-    show("cssrs: API replay default", api(f"replay({test!r}, '{out}/api', '{out}/api.db')"))
-    call = f"replay({test!r}, '{out}/screening', '{out}/api-screening.db')"
-    show("cssrs: API replay screening", api(call))
-    changes("cssrs", train, labels, out / "default", out / "default.db", out)
-    comparing("cssrs", [out / "quick.db", out / "default.db"], data / "cssrs" / "test-labels.txt")
-    own_scorer("cssrs", test, out)
-
-
-def changes(size, corpus, labels, models, db, out):
-    """What a team does after a replay. `corpus` and `labels` are those of training."""
-    lineup = tomllib.loads((MODELS / "default.toml").read_text())
-    lineup["runs"][0]["aim"] = "f1"
-    new_aim, changed = out / "new-aim.toml", out / f"{size}-new-aim"
-    new_aim.write_text(tomli_w.dumps(lineup))
-    command = "train", corpus, "--labels", labels, "--lineup", new_aim, "--reuse", models
-    show(f"{size}: train --reuse, for a new aim", measure(*command, "--out", changed))
-    call = f"train(None, '{changed}-api', lineup='{new_aim}', reuse='{models}')"
-    show(f"{size}: API train with reuse and no corpus", api(call))
-    command = "rebuild", "--db", db, "--models", changed
-    show(f"{size}: rebuild for that", measure(*command))
-    show(f"{size}: rebuild --all", measure(*command, "--all"))
-
-
-def comparing(size, dbs, labels):
-    command = "compare", "--db", dbs[0], "--db", dbs[1], "--labels", labels, "--json"
-    show(f"{size}: compare --json", measure(*command))
-    show(f"{size}: API compare", api(f"compare({list(map(str, dbs))}, '{labels}')"))
-
-
-def own_scorer(size, corpus, out):
-    """One that does next to nothing, so that what is timed is ours."""
-    scorers = {"own": {"kind": f"{STAND_INS}:History"}}
-    lineup = {"scorers": scorers, "runs": [{"scorer": "own", "policy": "threshold"}]}
-    models, db = out / f"{size}-own", out / f"{size}-own.db"
-    erisk_client.train(None, models, lineup=lineup, allow_code=True)
-    command = "replay", corpus, "--models", models, "--db", db, "--allow-code"
-    show(f"{size}: replay a SubjectScorer", measure(*command))
-    call = f"replay('{corpus}', '{models}', '{db}-api', allow_code=True)"
-    show(f"{size}: API replay a SubjectScorer", api(call))
-
-
-def discussions(data, out):
-    """Rounds of 900 threads: one has 5,000 comments, and the others 48 on average."""
-    chance, words = random.Random(0), prose(data)[0]
-
-    def text():
-        start = chance.randrange(len(words) - 30)
-        return " ".join(words[start : start + 30])
-
-    with (out / "threads.jsonl").open("wb") as file:
-        for number in range(900):
-            subject = f"subject{number}"
-            for _ in range(12):
-                size = int(chance.expovariate(1 / 48)) if number else 5000
-                authors = chance.choices([subject, "another"], [1, 30], k=size)
-                comments = [Comment(f"c{i}", a, "", text(), "s") for i, a in enumerate(authors)]
-                thread = Thread("s", "another", "", "A title", text(), tuple(comments))
+    with Path("threads.jsonl").open("wb") as file:
+        for subject, label in labels.items():
+            for _ in range(rounds):
+                numbers = range(chance.randrange(11))
+                comments = tuple(Comment(f"c{n}", f"other{n}", "", text(0.2), "t") for n in numbers)
+                thread = Thread("t", subject, "", "A title", text(0.2 + 0.3 * label), comments)
                 file.write(msgspec.json.encode({"subject": subject, "thread": thread}) + b"\n")
-    measured = live(out / "threads.jsonl", out / "default", "discussions")
-    seconds, _ = per_round(measured, 1, 10)
-    show("900 threads: a round of run default", measured._replace(seconds=seconds))
+    write_labels(labels, Path("threads-labels.txt"))
 
 
-def large(data, folder, out):
-    corpus = corpus_of(data, folder, 1_000_000)
-    for name in ("quick", "default"):
-        models, db = out / f"large-{name}", out / f"large-{name}.db"
-        command = "train", corpus, "--lineup", name, "--out", models
-        show(f"1M writings: train {name}", measure(*command))
-        show(
-            f"1M writings: replay {name}", measure("replay", corpus, "--models", models, "--db", db)
-        )
-    labels = corpus.with_name(f"{corpus.stem}-labels.txt")
-    models, db = out / "large-default", out / "large-default.db"
-    changes("1M writings", corpus, labels, models, db, out)
-    comparing("1M writings", [out / "large-quick.db", db], labels)
-    own_scorer("1M writings", corpus, out)
-    tenth = resample(data, folder / "tenth.jsonl", uneven(700, 100_000, 500), seed=2)
-    command = "tune", tenth, "--lineup", "default", "--out", out / "large.toml"
-    show("100k writings: tune default's scorers", measure(*command))
+def write_lineups():
+    default = tomllib.loads((Path(__file__).parents[1] / "models" / "default.toml").read_text())
+    default["runs"][0]["aim"] = "f1"
+    Path("new-aim.toml").write_text(tomli_w.dumps(default))
+    Path("lengths.py").write_text("def score(texts): return [len(t) / 1e4 for t in texts]")
+    words = {"own": {"kind": "tfidf"}, "all": {"kind": "tfidf", "text": "thread"}}
+    any_class = {"model": "sklearn.naive_bayes.MultinomialNB", "feature": ["own", "all"]}
+    elsewhere = {"kind": "lengths.py:score", "python": sys.executable}
+    signs = SETTINGS | {"fields": ["risk"], "first": 3, "text": "thread"}
+    designs = {
+        "classifier": (words, {"kind": "classifier", **any_class}),
+        "function": ({}, elsewhere | {"last": 20, "text": "thread"}),
+        "subject-scorer": ({}, {"kind": f"{STAND_INS}:History"}),
+        "llm-feature": ({"signs": signs}, {"kind": "classifier", "feature": "signs"}),
+    }
+    for name, (features, scorer) in designs.items():
+        runs = [{"scorer": "s", "policy": "threshold"}]
+        tables = {"features": features, "scorers": {"s": scorer}, "runs": runs}
+        Path(f"{name}.toml").write_text(tomli_w.dumps(tables))
+    return list(designs)
+
+
+def both(name, command, call):
+    """Each interface has a folder of its own for what it makes, and a cache of its own."""
+    cells = []
+    for interface in ("cli", "api"):
+        with chdir(interface):
+            os.environ["ERISK_CACHE"] = str(Path("cache").resolve())
+            if interface == "cli":
+                measured = measure(*command.split())
+            else:
+                program = [sys.executable, "-c"]
+                measured = measure(f"import erisk_client as erisk; erisk.{call}", program=program)
+        cells.append(f"{measured.seconds:.1f} s, {measured.megabytes:,.0f} MB")
+    print(row(name, *cells), flush=True)
+
+
+def train_and_replay(name, lineup):
+    corpus = "../threads.jsonl"
+    call = f"train('{corpus}', '{name}', lineup='{lineup}', allow_code=True)"
+    both(f"train {name}", f"train {corpus} --lineup {lineup} --out {name}", call)
+    call = f"replay('{corpus}', '{name}', '{name}.db')"
+    both(f"replay {name}", f"replay {corpus} --models {name} --db {name}.db", call)
+
+
+def course(data, subjects, rounds):
+    write_threads(data, subjects, rounds)
+    Path("cli").mkdir()
+    Path("api").mkdir()
+    train_and_replay("default", "default")
+    for name in write_lineups():
+        train_and_replay(name, f"../{name}.toml")
+
+    with practice_server("threads.jsonl", "discussions") as (_, server, *_):
+        call = f"run('default', 'live.db', server='{server}', token='another')"
+        both("run default", f"run --models default --db live.db --server {server}", call)
+    call = "train(None, 'new', lineup='../new-aim.toml', reuse='default')"
+    both("train --reuse", "train --lineup ../new-aim.toml --reuse default --out new", call)
+    both("rebuild", "rebuild --db live.db --models new", "rebuild('live.db', 'new')")
+    labels = "../threads-labels.txt"
+    call = f"tune_campaign('default.db', '{labels}')"
+    both("tune --db", f"tune --db default.db --labels {labels} --out tuned.toml", call)
+    call = f"compare(['default.db', 'classifier.db'], '{labels}')"
+    both("compare", f"compare --db default.db --db classifier.db --labels {labels}", call)
 
 
 def main():
-    given = options(__doc__, sizes="small,large")
-    with workspace(given.dir) as folder, tempfile.TemporaryDirectory() as scratch:
-        os.environ["ERISK_CACHE"] = str(Path(scratch, "cache"))  # So that nothing is known yet.
-        if "small" in given.sizes:
-            small(given.data, Path(scratch))
-            discussions(given.data, Path(scratch))
-        if "large" in given.sizes:
-            large(given.data, folder, Path(scratch))
+    given = options(__doc__, sizes="100x10,1000x30")
+    addresses = multiprocessing.Queue()
+    multiprocessing.Process(target=serve, args=[addresses], daemon=True).start()
+    os.environ |= {"OPENAI_BASE_URL": addresses.get(), "ERISK_ALLOW_CODE": "1"}
+    data = given.data.resolve()
+    print(f"erisk --help: {min(measure('--help') for _ in range(5)).seconds:.2f} s")
+    with tempfile.TemporaryDirectory() as scratch:
+        print(f"erisk demo: {measure('demo', '--dir', Path(scratch, 'demo')).seconds:.1f} s")
+    for size in given.sizes.split(","):
+        print("\n" + row(size, "Command line", "Python"))
+        with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+            course(data, *map(int, size.split("x")))
 
 
 if __name__ == "__main__":
