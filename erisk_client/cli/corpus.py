@@ -225,27 +225,16 @@ def reddit(
     approval and Reddit's terms are yours to settle.
     """
     from erisk_client.cache import Cache
-    from erisk_client.corpus.reddit import (
-        Crawl,
-        Dumps,
-        Recipe,
-        Session,
-        build_corpus,
-        subreddit_name,
-    )
+    from erisk_client.corpus.reddit import Dumps, Recipe, build_corpus, subreddit_name
+    from erisk_client.corpus.reddit_api import Crawl, Session
     from erisk_client.corpus.write import check_free, labels_path
     from erisk_client.files import check_output
 
     if api == bool(dump):
         raise InputError("give either --dump or --api")
+    main, others = subreddit_name(subreddit), tuple(map(subreddit_name, general.split(",")))
     recipe = Recipe(
-        subreddit_name(subreddit),
-        tuple(subreddit_name(name) for name in general.split(",")),
-        main_submissions,
-        general_submissions,
-        min_writings,
-        min_words,
-        keep_main,
+        main, others, main_submissions, general_submissions, min_writings, min_words, keep_main
     )
     check_free(out, force)
     check_output(labels_path(out), force)

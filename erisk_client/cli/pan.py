@@ -121,10 +121,11 @@ def build(
     as_json: Json = False,
 ) -> None:
     """Cut raw chat logs into conversations, replacing nicknames and e-mail addresses."""
-    from erisk_client.pan import build as building
+    from erisk_client.formats.opening import Choices
+    from erisk_client.pan.build import build
 
-    rules = building.Rules(silence, max_messages, day_first, quoted)
-    _show(building.build(logs, out, rules, names, offenders, force), as_json)
+    choices = Choices(day_first=day_first, quoted=quoted)
+    _show(build(logs, out, names, offenders, 60 * silence, max_messages, choices, force), as_json)
 
 
 def _show(figures: dict[str, Any], as_json: bool) -> None:

@@ -1,19 +1,19 @@
 """Settling a corpus's dates, and the order of each subject's writings."""
 
-from collections.abc import Iterable, MutableMapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
+from typing import Any
 
 from msgspec.structs import replace
 
 from erisk_client.data.corpus import PackedHistory, dates_of
-from erisk_client.data.writing import Thread, Writing
-from erisk_client.errors import InputError
+from erisk_client.data.writing import Writing, with_threads
 from erisk_client.formats.dates import DateColumn, has_day, seconds_of, unclear_date
 from erisk_client.formats.opening import AmbiguityError, located
 from erisk_client.formats.threads import as_in_threads
 from erisk_client.terminal import note
 
-Histories = MutableMapping[str, Sequence[Writing]]
+Histories = dict[str, Sequence[Writing]]
 
 
 def date_column(histories: Iterable[Sequence[Writing]], day_first: bool | None) -> DateColumn:
@@ -24,16 +24,14 @@ def settle_dates(histories: Histories, column: DateColumn, place: object) -> Non
     """Respell the dates if a scorer would misread any. Others stay, as a replay knows them so."""
     if column.unclear and column.day_first is None:
         if column.is_mixed:
-            raise unclear_date(
-                f"{place}: its dates have both orders, and times depend", column.unclear
-            )
+            raise unclear_date(f"{place} has both orders, and times depend", column.unclear)
         note(
             f"{place}: no date tells whether the day or the month comes first in "
             f"'{column.unclear}'. Scorers get the month first, unless you pass --day-first"
         )
     if column.in_seconds:
         note(f"{place}: all dates that are numbers are read as seconds, since some must be")
-    if column.needs_respelling:
+    if column.in_seconds or (column.day_first and column.unclear):
         for subject, history in histories.items():
             histories[subject] = PackedHistory(subject, (_respelt(w, column) for w in history))
 
@@ -47,16 +45,11 @@ def order_rows(
         dates, own = dates_of(history), numbers.get(subject, [])
         try:
             order = _order_of_rows(dates, own, column)
-        except AmbiguityError as error:
+        except (AmbiguityError, ValueError) as error:
             raise located(error, f"{place}, subject {subject}") from None
-        except ValueError as error:
-            raise InputError(
-                f"{place}: for {subject}, {error}, or give the order in a column called number"
-            ) from None
-        if order is None:
-            if any(own) or _may_be_out_of_order(dates, column):
-                unsorted.append(subject)
-        elif order != list(range(len(order))):
+        if order is None and (any(own) or sum(map(has_day, dates)) > 1):
+            unsorted.append(subject)
+        elif order and order != sorted(order):
             histories[subject] = PackedHistory(subject, map(history.__getitem__, order))
     if unsorted:
         note(
@@ -79,12 +72,9 @@ def oldest_first(writings: list[Writing], place: object, day_first: bool | None)
     """For a release. Some list the newest first, so the dates decide even if a few are missing."""
     dates = [writing.date for writing in writings]
     try:
-        order = DateColumn(dates, day_first).order(dates)
-    except AmbiguityError as error:
+        return [writings[position] for position in DateColumn(dates, day_first).order(dates)]
+    except (AmbiguityError, ValueError) as error:
         raise located(error, place) from None
-    except ValueError as error:
-        raise InputError(f"{place}: {error}") from None
-    return [writings[position] for position in order]
 
 
 def _order_of_rows(
@@ -100,14 +90,6 @@ def _order_of_rows(
     return sorted(order or range(len(dates)), key=known.__getitem__) if numbered else order
 
 
-def _may_be_out_of_order(dates: list[str], column: DateColumn) -> bool:
-    given = list(filter(has_day, dates))
-    try:
-        return len(given) > 1 and column.order(given) != list(range(len(given)))
-    except (ValueError, AmbiguityError):
-        return True
-
-
 def _is_date(date: str) -> bool:
     try:
         seconds_of(date)
@@ -117,12 +99,13 @@ def _is_date(date: str) -> bool:
 
 
 def _respelt(writing: Writing, column: DateColumn) -> Writing:
-    def respelt(thread: Thread) -> Thread:
-        comments = tuple(replace(c, date=column.respelt(c.date)) for c in thread.comments)
-        return replace(thread, date=column.respelt(thread.date), comments=comments)
+    def respelt(dated: Any) -> Any:
+        return replace(dated, date=column.respelt(dated.date))
 
-    writing = replace(writing, date=column.respelt(writing.date))
     if not writing.thread:
-        return writing
-    first, *more = map(respelt, writing.threads)
-    return as_in_threads(replace(writing, thread=first, more_threads=tuple(more)))
+        return replace(writing, date=column.respelt(writing.date))
+    threads = [
+        replace(respelt(thread), comments=tuple(map(respelt, thread.comments)))
+        for thread in writing.threads
+    ]
+    return as_in_threads(with_threads(respelt(writing), threads))

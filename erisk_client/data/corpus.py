@@ -5,18 +5,23 @@ from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import overload
+from typing import Any, overload
 
 import zstandard
 from msgspec import Raw, msgpack
 from msgspec.structs import replace
 
-from erisk_client.data.writing import Thread, Writing
+from erisk_client.data.writing import Thread, Writing, with_threads
 
 _encode = msgpack.Encoder().encode
 _decode_fields = msgpack.Decoder(tuple[str, str, str]).decode
 _decode_date = msgpack.Decoder(tuple[Raw, Raw, str]).decode  # Skips the text and the title.
 _decode_threads = msgpack.Decoder(tuple[Thread, ...]).decode
+
+
+def compressed(data: bytes) -> bytes:
+    """The compressor's own result keeps its worst-case allocation; a copy does not."""
+    return memoryview(zstandard.compress(data, 1)).tobytes()
 
 
 class PackedHistory(Sequence[Writing]):
@@ -32,9 +37,7 @@ class PackedHistory(Sequence[Writing]):
 
     def append(self, writing: Writing) -> None:
         if writing.thread:
-            # The compressor's result keeps its worst-case allocation; a copy does not.
-            packed = memoryview(zstandard.compress(_encode(writing.threads), 1))
-            self._threads[len(self)] = packed.tobytes()
+            self._threads[len(self)] = compressed(_encode(writing.threads))
         self.append_text(writing.text, writing.title, writing.date)
 
     def append_text(self, text: str, title: str = "", date: str = "") -> None:
@@ -88,26 +91,20 @@ def dates_of(history: Sequence[Writing]) -> list[str]:
 
 def without_threads(history: Sequence[Writing]) -> Sequence[Writing]:
     if not isinstance(history, PackedHistory):
-        return [replace(writing, thread=None, more_threads=()) for writing in history]
+        return [with_threads(writing, ()) for writing in history]
     bare = copy.copy(history)
     bare._threads = {}
     return bare
 
 
-def renamed(history: Sequence[Writing], subject: str) -> PackedHistory:
-    """The same writings under another name, inside their threads too."""
-    result = PackedHistory(subject)
-    for writing in history:
-        threads = tuple(with_author(each, writing.subject, subject) for each in writing.threads)
-        if threads:
-            writing = replace(writing, thread=threads[0], more_threads=threads[1:])
-        result.append(writing)
-    return result
+def renamed(writing: Writing, subject: str) -> Writing:
+    """The same writing under another name, inside its threads too."""
 
+    def post(old: Any) -> Any:
+        return replace(old, author=subject) if old.author == writing.subject else old
 
-def with_author(thread: Thread, old: str, new: str) -> Thread:
-    comments = tuple(replace(c, author=new) if c.author == old else c for c in thread.comments)
-    return replace(thread, author=new if thread.author == old else thread.author, comments=comments)
+    threads = [replace(post(t), comments=tuple(map(post, t.comments))) for t in writing.threads]
+    return with_threads(replace(writing, subject=subject), threads)
 
 
 @dataclass(frozen=True)

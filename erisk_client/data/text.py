@@ -45,6 +45,10 @@ class Passage(NamedTuple):
     def own(self) -> bool:
         return self.distance == 0
 
+    def marked(self) -> str:
+        """Its later lines are indented, so that only a mark starts a line."""
+        return self.mark + " " + self.text.replace("\n", "\n  ") if self.mark else self.text
+
 
 def text_of(writing: Writing, text: Text = "own") -> str:
     """What a part reads of a writing, in at most `MAX_TEXT` characters. Only "thread" has marks."""
@@ -57,7 +61,7 @@ def text_of(writing: Writing, text: Text = "own") -> str:
             pieces += _context(writing.subject, thread)
     elif text != "own":
         for thread in writing.threads:
-            pieces += _Tree(writing.subject, thread).read(text).texts.values()
+            pieces += _Tree(writing.subject, thread, text).texts.values()
     return join_texts(pieces)[:MAX_TEXT]
 
 
@@ -82,7 +86,7 @@ def transcript(writing: Writing, max_characters: int | None = None) -> str:
     """
     passages = passages_of(writing, "thread")
     if max_characters is None:
-        return "\n".join(map(_marked, passages))
+        return "\n".join(map(Passage.marked, passages))
     if max_characters < 0:
         raise ValueError(f"max_characters must be 0 or more, not {max_characters}")
     return "".join(fit([passages], max_characters))[:max_characters]
@@ -96,13 +100,16 @@ def passages_of(writing: Writing, text: Text) -> list[Passage]:
     if text == "own" or (text == "context" and not writing.thread):
         words = text_of(writing)
         return [Passage(words)] if words else []
-    marks = _Marks(writing.subject)
-    passages = []
+    speakers = {writing.subject: "Subject"}
+    passages: list[Passage] = []
     for thread in writing.threads:
-        passages += marks.passages(_Tree(writing.subject, thread), text)
+        passages += _Tree(writing.subject, thread, text).passages(speakers, len(passages) + 1)
     if text in ("parents", "replies"):
         return passages
-    if rest := _words_outside(passages, writing):
+    # The subject may have lines that are in none of the threads.
+    held = {line for passage in passages if passage.own for line in passage.text.split("\n")}
+    lines = _unforgeable(join_texts([writing.title, writing.text])).split("\n")
+    if rest := "\n".join(line for line in lines if line not in held):
         passages.append(Passage(rest, f"[#{len(passages) + 1} Subject]"))
     # With none of the subject's words, a model would score the other people alone.
     return passages if any(passage.own for passage in passages) else []
@@ -129,22 +136,18 @@ def fit(
     returned alone and unmarked, and the caller cuts them as it does under "own".
     """
     choice = _Choice(writings)
-
-    def fits(characters: int) -> bool:
-        return length(choice.texts(characters)) <= room
-
     # The search is for the number of characters of other people's text to keep.
     enough, too_many = 0, max(room, 1)
     while length(texts := choice.texts(too_many)) <= room:
         if too_many >= choice.characters_of_others:
             return texts
         enough, too_many = too_many, 2 * too_many
-    if not enough and not fits(0):
+    if not enough and length(choice.texts(0)) > room:
         own = [[each.text for each in passages if each.own] for passages in writings]
         return ["\n".join(posts) for posts in own if posts]
     while too_many - enough > 1:
         middle = (enough + too_many) // 2
-        if fits(middle):
+        if length(choice.texts(middle)) <= room:
             enough = middle
         else:
             too_many = middle
@@ -181,64 +184,69 @@ def _context(subject: str, thread: Thread) -> list[str]:
     return title + [others.get(parent, "") for parent in parents]
 
 
-class _Reading(NamedTuple):
-    """The posts of a thread that are read, each by its place."""
-
-    texts: dict[int, str]
-    distances: dict[int, int]
-
-
 class _Tree:
-    """What answers what in a thread. A post is known by its place, and the opening post is first.
+    """The posts of a thread that `text` names, each known by its place. The opening post is first.
 
     A comment that names no parent answers the opening post. One whose parent is missing answers an
     empty post by nobody, which answers the opening post.
     """
 
-    def __init__(self, subject: str, thread: Thread) -> None:
-        self._title = thread.title
+    def __init__(self, subject: str, thread: Thread, text: Text) -> None:
         opening = Comment(thread.id, thread.author, body=join_texts([thread.title, thread.body]))
-        self.posts = [opening, *thread.comments]
-        self._own = [place for place, post in enumerate(self.posts) if post.author == subject]
+        self._posts = posts = [opening, *thread.comments]
+        self._own = [place for place, post in enumerate(posts) if post.author == subject]
         places = {"": _OPENING_POST}
-        for place, post in enumerate(self.posts):
+        for place, post in enumerate(posts):
             places.setdefault(post.id, place)
-        missing = len(self.posts)
-        self.posts.append(Comment())
-        self.parents = {missing: _OPENING_POST}
+        missing = len(posts)
+        posts.append(Comment())
+        self._parents = {missing: _OPENING_POST}
         for place, comment in enumerate(thread.comments, start=1):
             parent = places.get(comment.parent, missing)
-            self.parents[place] = missing if parent == place else parent
+            self._parents[place] = missing if parent == place else parent
 
-    def read(self, text: Text) -> _Reading:
-        distances = self._distances(text)
-        texts = {place: tidy_text(self.posts[place].body) for place in distances}
+        self._distances = self._branches() if text == "thread" else self._neighbours(text)
+        texts = {place: tidy_text(posts[place].body) for place in self._distances}
         is_a_guest = self._own and _OPENING_POST not in self._own
-        if text in ("parents", "context") and is_a_guest and _OPENING_POST not in distances:
+        if text in ("parents", "context") and is_a_guest and _OPENING_POST not in texts:
             # The title says what the thread is about, however far away it is.
-            texts[_OPENING_POST], distances[_OPENING_POST] = tidy_text(self._title), 2
-        return _Reading({place: texts[place] for place in sorted(texts) if texts[place]}, distances)
+            texts[_OPENING_POST], self._distances[_OPENING_POST] = tidy_text(thread.title), 2
+        self.texts = {place: texts[place] for place in sorted(texts) if texts[place]}
 
-    def _distances(self, text: Text) -> dict[int, int]:
-        if text == "thread":
-            return self._branches()
+    def passages(self, speakers: dict[str, str], first: int) -> list[Passage]:
+        """Numbered from `first`. New speakers are added to those of the writing's other threads."""
+
+        def speaker(place: int) -> str:
+            author = self._posts[place].author
+            if author not in speakers and tidy_text(author):
+                speakers[author] = f"Person {len(speakers)}"
+            return speakers.get(author, "someone")
+
+        names = {place: f"#{n} {speaker(place)}" for n, place in enumerate(self.texts, first)}
+        passages = []
+        for place, words in self.texts.items():
+            mark = names[place]
+            if (parent := self._parents.get(place)) is not None:
+                mark += f", to {names.get(parent) or speaker(parent)}"
+            passages.append(Passage(_unforgeable(words), f"[{mark}]", self._distances[place]))
+        return passages
+
+    def _neighbours(self, text: Text) -> dict[int, int]:
         own = dict.fromkeys(self._own, 0)
         if text == "replies":
-            near = [place for place, parent in self.parents.items() if parent in own]
+            near = [place for place, parent in self._parents.items() if parent in own]
         else:
-            near = [self.parents[place] for place in own if place in self.parents]
+            near = [self._parents[place] for place in own if place in self._parents]
         others = {place: 1 for place in near if place not in own}
         return others | own if text == "context" else others
 
     def _branches(self) -> dict[int, int]:
         replies = defaultdict(list)
-        for place, parent in self.parents.items():
+        for place, parent in self._parents.items():
             replies[parent].append(place)
-        above = self._walk({place: [parent] for place, parent in self.parents.items()})
+        above = self._walk({place: [parent] for place, parent in self._parents.items()})
         below = self._walk(replies)
-        for place, distance in above.items():
-            below[place] = min(distance, below.get(place, distance))
-        return below
+        return below | {place: min(up, below.get(place, up)) for place, up in above.items()}
 
     def _walk(self, steps: dict[int, list[int]]) -> dict[int, int]:
         """Breadth first from the subject's posts. No post is visited twice, so a loop ends."""
@@ -252,54 +260,10 @@ class _Tree:
         return distances
 
 
-class _Marks:
-    """Numbers the posts and the speakers of one writing, through all its threads."""
-
-    def __init__(self, subject: str) -> None:
-        self._speakers = {subject: "Subject"}
-        self._posts = 0
-
-    def passages(self, tree: _Tree, text: Text) -> list[Passage]:
-        texts, distances = tree.read(text)
-        names = {}
-        for place in texts:
-            self._posts += 1
-            names[place] = f"#{self._posts} {self._speaker(tree.posts[place])}"
-        passages = []
-        for place, words in texts.items():
-            mark = f"[{names[place]}]"
-            if (parent := tree.parents.get(place)) is not None:
-                answered = names.get(parent) or self._speaker(tree.posts[parent])
-                mark = f"[{names[place]}, to {answered}]"
-            passages.append(Passage(_unforgeable(words), mark, distances[place]))
-        return passages
-
-    def _speaker(self, post: Comment) -> str:
-        if post.author not in self._speakers:
-            if not tidy_text(post.author):
-                return "someone"
-            self._speakers[post.author] = f"Person {len(self._speakers)}"
-        return self._speakers[post.author]
-
-
 def _unforgeable(text: str) -> str:
     """The text with no square brackets, no empty lines and one kind of line break."""
     text = _CLOSING_BRACKET.sub(")", _OPENING_BRACKET.sub("(", text))
     return "\n".join(filter(None, map(str.strip, text.splitlines())))
-
-
-def _words_outside(passages: list[Passage], writing: Writing) -> str:
-    """The subject's lines that are in none of the writing's threads."""
-    held = {line for passage in passages if passage.own for line in passage.text.split("\n")}
-    lines = _unforgeable(join_texts([writing.title, writing.text])).split("\n")
-    return "\n".join(line for line in lines if line not in held)
-
-
-def _marked(passage: Passage) -> str:
-    """A post's later lines are indented, so that only a mark starts a line."""
-    if not passage.mark:
-        return passage.text
-    return passage.mark + " " + passage.text.replace("\n", "\n  ")
 
 
 class _Choice:
@@ -310,7 +274,7 @@ class _Choice:
         others = []
         for number, passages in enumerate(writings):
             for place, passage in enumerate(passages):
-                line = _marked(passage)
+                line = passage.marked()
                 if passage.own:
                     self._own[number, place] = line
                 else:

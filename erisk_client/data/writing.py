@@ -1,6 +1,9 @@
 """A writing, and the thread that it was written in."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
+from msgspec.structs import replace
 
 
 class Comment(Struct, frozen=True, gc=False):
@@ -81,3 +84,7 @@ class Writing(Struct, frozen=True, gc=False, omit_defaults=True):
     def threads(self) -> tuple[Thread, ...]:
         """`thread` and `more_threads` together."""
         return (self.thread, *self.more_threads) if self.thread else ()
+
+
+def with_threads(writing: Writing, threads: Sequence[Thread]) -> Writing:
+    return replace(writing, thread=threads[0] if threads else None, more_threads=tuple(threads[1:]))

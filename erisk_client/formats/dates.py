@@ -1,5 +1,6 @@
 """Dates and times, however they are spelt, and putting things in order by them."""
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -79,11 +80,6 @@ class DateColumn:
         """Each value of `day_first` that is possible."""
         return [False, True] if self.day_first is None else [self.day_first]
 
-    @property
-    def needs_respelling(self) -> bool:
-        """Whether `time_of`, which sees one date alone, would misread any of them."""
-        return self.in_seconds or bool(self.day_first and self.unclear)
-
     def respelt(self, date: str) -> str:
         """The date as YYYY-MM-DD HH:MM:SS in UTC, if its kind needs the column to be read."""
         with suppress(ValueError, OverflowError):
@@ -121,12 +117,10 @@ def time_of(writing: Writing) -> datetime | None:
         >>> time_of(Writing("ann", date="2024-01-02T03:04:05+01:00")).hour
         2
     """
-    if not has_time(writing.date):
-        return None
-    try:
-        return datetime.fromtimestamp(seconds_of(writing.date), UTC)
-    except (ValueError, OverflowError, OSError):
-        return None
+    if has_time(writing.date):
+        with suppress(ValueError, OverflowError, OSError):
+            return datetime.fromtimestamp(seconds_of(writing.date), UTC)
+    return None
 
 
 def tidy_date(cell: str) -> str:
@@ -185,23 +179,28 @@ def seconds_of(date: str, day_first: bool = False) -> float:
             return round((float(date) - _SERIAL_OF_1970) * DAY)
         if _NUMBER.fullmatch(date) and not _COMPACT.fullmatch(date):
             return _epoch_seconds(date)
-        if _BARE_CLOCK.fullmatch(date):
-            return _clock_seconds(date)
         # Apart, each day is parsed once for all of its times, which is many times faster.
         if parts := _DAY_AND_CLOCK.fullmatch(date):
-            return _parsed(parts[1], day_first) + _clock_seconds(parts[2])
-        return _parsed(date, day_first)
+            seconds = _parsed(parts[1], day_first) + time_of_day(parts[2])
+        else:
+            seconds = time_of_day(date) if _BARE_CLOCK.fullmatch(date) else _parsed(date, day_first)
     except (ValueError, ArithmeticError):
-        raise ValueError(f"'{date[:40]}' is not a date; write it as YYYY-MM-DD HH:MM:SS") from None
+        seconds = math.nan
+    if math.isnan(seconds):
+        raise ValueError(f"'{date[:40]}' is not a date; write it as YYYY-MM-DD HH:MM:SS")
+    return seconds
 
 
 @lru_cache(1 << 17)
 def time_of_day(time: str) -> float:
     """Seconds since midnight; NaN if there is no time of day in it."""
-    try:
-        return _clock_seconds(time)
-    except ValueError:
-        return float("nan")
+    if not (clock := _ANY_CLOCK.search(time)):
+        return math.nan
+    hours, minutes, seconds, *_ = [*map(int, re.findall(r"\d+", clock[0])), 0]
+    if half := re.search("[ap]", clock[0].lower()):
+        hours = hours % 12 + (12 if half[0] == "p" else 0)
+    is_real = hours <= 24 and minutes <= 59 and seconds <= 60
+    return hours * 3600 + minutes * 60 + seconds if is_real else math.nan
 
 
 def unclear_date(what_depends: str, example: str) -> AmbiguityError:
@@ -234,21 +233,6 @@ def _epoch_seconds(date: str) -> float:
     return number
 
 
-def _clock_seconds(time: str) -> float:
-    if not (clock := _ANY_CLOCK.search(time)):
-        raise ValueError(time)
-    numbers = [int(digits) for digits in re.findall(r"\d+", clock[0])]
-    hours, minutes = numbers[:2]
-    seconds = numbers[2] if len(numbers) > 2 else 0
-    if "a" in clock[0].lower():
-        hours %= 12
-    elif "p" in clock[0].lower():
-        hours = hours % 12 + 12
-    if hours > 24 or minutes > 59 or seconds > 60:
-        raise ValueError(time)
-    return hours * 3600 + minutes * 60 + seconds
-
-
 @lru_cache(1 << 14)
 def _parsed(date: str, day_first: bool) -> float:
     from dateutil import parser
@@ -258,12 +242,9 @@ def _parsed(date: str, day_first: bool) -> float:
     # Told that the day is first, dateutil would also read 2020/01/02 as the first of February.
     day_first = day_first and bool(_YEAR_LAST.search(date))
     date = re.sub(r"(?i)([ap])\.\s?m\b\.?", r"\1m", date)
-    return _timestamp(parser.parse(date, default=_LEAP_YEAR, dayfirst=day_first, tzinfos=_offset))
-
-
-def _offset(name: str | None, seconds: int | None) -> int:
-    """A zone with only a name is UTC; dateutil's reading would depend on this computer's zone."""
-    return seconds or 0
+    # A zone with only a name is UTC; dateutil's reading would depend on this computer's zone.
+    moment = parser.parse(date, default=_LEAP_YEAR, dayfirst=day_first, tzinfos=lambda _, s: s or 0)
+    return _timestamp(moment)
 
 
 def _timestamp(moment: datetime) -> float:

@@ -29,7 +29,8 @@ def parse_json(data: bytes | str) -> Any:
     become U+FFFD, a backslash that starts no escape and raw control characters stay as they are,
     and NaN is null.
     """
-    if len(data) > MAX_VALUES and _most_values(data) > MAX_VALUES:
+    marks: Any = ",[{" if isinstance(data, str) else b",[{"  # A value follows one of these.
+    if len(data) > MAX_VALUES and sum(map(data.count, marks)) > MAX_VALUES:
         raise ValueError(f"over {MAX_VALUES:,} values; split it, or use JSON Lines")
     try:
         return msgspec.json.decode(data)
@@ -87,11 +88,9 @@ def strict_text(value: object) -> str:
     """As `as_text`, for a file, where a list or an object must not vanish. Raises ValueError."""
     if type(value) is str:
         return value
-    if value is None:
-        return ""
     if isinstance(value, list | dict):
         raise ValueError("must be text, not a list or an object")
-    return str(value)
+    return "" if value is None else str(value)
 
 
 def as_text(value: object) -> str:
@@ -99,13 +98,6 @@ def as_text(value: object) -> str:
     if type(value) is str:
         return value
     return str(value) if type(value) in (int, float) else ""
-
-
-def _most_values(data: bytes | str) -> int:
-    """Each value but the first follows one of these marks."""
-    if isinstance(data, str):
-        return data.count(",") + data.count("[") + data.count("{")
-    return data.count(b",") + data.count(b"[") + data.count(b"{")
 
 
 def _fixed(escape: re.Match[str]) -> str:

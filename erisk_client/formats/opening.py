@@ -68,14 +68,27 @@ def files_in(folder: Path, seen: set[Path] | None = None) -> list[Path]:
     return files
 
 
-def located(error: InputError, place: object) -> InputError:
-    """The same kind of error, with its file or line in front."""
-    return type(error)(f"{place}: {error}")
+def files_at(path: Path) -> list[Path]:
+    """The files in a folder, or the file itself."""
+    if not path.is_dir():
+        check_rereadable(path)
+        return [path]
+    if not (files := files_in(path)):
+        raise InputError(f"{path}: there are no files in this folder")
+    return files
+
+
+def located(error: InputError | ValueError, place: object) -> InputError:
+    """The error, with its file or line in front."""
+    kind = type(error) if isinstance(error, InputError) else InputError
+    return kind(f"{place}: {error}")
 
 
 def check_rereadable(path: Path) -> None:
     """Looking at a file's first lines to tell its format would use up those of a pipe."""
-    if path.exists() and not path.is_file():
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder")
+    if not path.is_file():
         raise InputError(f"{path}: not a plain file; save its contents to one first")
 
 

@@ -7,9 +7,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from erisk_client.data.text import join_texts, tidy_text
-from erisk_client.data.writing import Comment, Thread, Writing
+from erisk_client.data.writing import Comment, Thread, Writing, with_threads
 from erisk_client.formats.dates import seconds_of, tidy_date
-from erisk_client.formats.json_values import as_text
+from erisk_client.formats.json_values import as_text, strict_text
 from erisk_client.formats.labels import exact_name, loose_name
 
 
@@ -23,7 +23,7 @@ def from_thread(subject: str, thread: Thread) -> Writing:
     dates = [thread.date] if title else []
     dates += [date for body, date in posts if tidy_text(body)]
     dates = dates or [date for _, date in posts]
-    first = _earliest([date for date in dates if date]) or thread.date
+    first = min(filter(None, dates), key=_time, default=thread.date)
     return Writing(subject, join_texts(body for body, _ in posts), title, first, thread)
 
 
@@ -63,14 +63,11 @@ def merged(writings: Sequence[Writing]) -> Writing:
     parts = [part for writing in writings for part in map(_tidied, _parts(writing))]
     if len(parts) > 1:
         parts = sorted(set(parts), key=_place_in_round)
-    first = parts[0]
     if len(parts) == 1:
-        return first
+        return parts[0]
     texts = dict.fromkeys(join_texts([part.title, part.text]) for part in parts)
-    writing = Writing(first.subject, join_texts(texts), "", first.date)
-    if threads := tuple(part.thread for part in parts if part.thread):
-        return replace(writing, thread=threads[0], more_threads=threads[1:])
-    return writing
+    writing = Writing(parts[0].subject, join_texts(texts), "", parts[0].date)
+    return with_threads(writing, [part.thread for part in parts if part.thread])
 
 
 def _parts(writing: Writing) -> list[Writing]:
@@ -100,10 +97,6 @@ def _dated(thread: Thread, subject: str, date: str) -> Thread:
 
 def _lines(writing: Writing) -> list[str]:
     return [line.strip() for line in f"{writing.title}\n{writing.text}".strip().splitlines()]
-
-
-def _earliest(dates: list[str]) -> str:
-    return min(dates, key=_time) if len(dates) > 1 else "".join(dates)
 
 
 def _time(date: str) -> float:
@@ -164,6 +157,19 @@ def read_thread(entry: JsonObject, subject: str, text: Callable[[object], str] =
     return Thread(opening.id, opening.author, opening.date, title, opening.body, comments)
 
 
+def checked_thread(entry: object, subject: str) -> Thread:
+    """Unlike a live round, a file is refused if a post in it cannot be read. Raises ValueError."""
+    if not isinstance(entry, dict) or not entry:
+        raise ValueError("expected a submission and its comments")
+    comments = entry.get("comments") or []
+    if not isinstance(comments, list) or not set(map(type, comments)) <= {dict}:
+        raise ValueError("a thread's comments must be a list of objects")
+    try:
+        return read_thread(entry, subject, strict_text)
+    except ValueError as error:
+        raise ValueError(f"each field of a thread's posts {error}") from None
+
+
 def posts_of(entry: JsonObject) -> list[JsonObject]:
     """The submission, which a release nests and the server does not, and then the comments."""
     submission, comments = entry.get("submission"), entry.get("comments")
@@ -191,25 +197,14 @@ def discussion_entries(number: int, place: int, writing: Writing) -> list[JsonOb
     """
     made_up_id = f"{_PLAIN}{number}-{place}"
     alone = Thread(made_up_id, writing.subject, writing.date, writing.title, writing.text)
-    return [
-        {
-            "submissionId": thread.id,
-            "author": thread.author,
-            "date": thread.date,
-            "title": thread.title,
-            "body": thread.body,
-            "number": number,
-            "targetSubject": writing.subject,
-            "comments": [
-                {
-                    "commentId": comment.id,
-                    "author": comment.author,
-                    "date": comment.date,
-                    "body": comment.body,
-                    "parent": comment.parent,
-                }
-                for comment in thread.comments
-            ],
-        }
-        for thread in threads_of(writing) or [alone]
-    ]
+
+    def fields(post: Thread | Comment) -> JsonObject:
+        return {"author": post.author, "date": post.date, "body": post.body}
+
+    entries = []
+    for thread in threads_of(writing) or [alone]:
+        comments = [{"commentId": c.id, **fields(c), "parent": c.parent} for c in thread.comments]
+        entry = {"submissionId": thread.id, **fields(thread), "title": thread.title}
+        entry |= {"number": number, "targetSubject": writing.subject, "comments": comments}
+        entries.append(entry)
+    return entries

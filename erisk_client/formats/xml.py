@@ -24,15 +24,8 @@ EMAIL = "<email/>"
 """What stands for an address, both in PAN's XML and in a message's text."""
 
 _BLOCK = 1 << 18
-_BARE = "a bare & or < in a text; write &amp; or &lt;"
-# libxml2's words for the usual faults, and ours.
-_FAULTS = {
-    "EntityRef|CharRef|invalid element name|attribute|parsing attribute name": _BARE,
-    "Entity '.*' not defined": "an entity that XML does not define; write the character itself",
-    "Premature end|Couldn't find end": "the file ends before its last element is closed",
-    "Excessive depth": "elements are nested too deeply",
-    "(?i)encoding|UTF-8": "its encoding cannot be read; save the file as UTF-8",
-}
+_BARE = re.compile("EntityRef|CharRef|invalid element name|attribute|tag mismatch")
+"""libxml2's words for what is mostly a bare & or <."""
 
 PAN_ROOT = "conversations"
 
@@ -68,17 +61,14 @@ def root_tag(path: Path) -> str:
             for _, root in parser.read_events():
                 declarations = root.getroottree().docinfo.internalDTD
                 if declarations is not None and declarations.entities():
-                    raise fault(
-                        path, root, "XML entities are never expanded; write the text itself"
-                    )
+                    raise fault(path, root, "XML entities are never expanded; write their text")
                 return str(root.tag)
         return str(parser.close().tag)
 
 
-def read_children(path: Path, root_tag: str) -> Iterator[Element]:
-    parser: Any = etree.XMLPullParser(
-        ["start"], tag=root_tag, remove_comments=True, remove_pis=True
-    )
+def read_children(path: Path, tag: str) -> Iterator[Element]:
+    """Those of the root, which has this tag."""
+    parser: Any = etree.XMLPullParser(["start"], tag=tag, remove_comments=True, remove_pis=True)
     root, unfinished = None, 0
     with _reading(path):
         for block in _blocks(path):
@@ -133,10 +123,11 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except etree.XMLSyntaxError as error:
-        said = error.msg.rsplit(", line ", 1)[0].strip()
-        reason = next((ours for words, ours in _FAULTS.items() if re.search(words, said)), said)
-        if reason.startswith("Opening and ending tag mismatch"):
-            reason += f"; an element is not closed, or there is {_BARE}"
+        reason = error.msg.rsplit(", line ", 1)[0].strip()
+        if _BARE.search(reason):
+            reason += "; if a text has a bare & or <, write &amp; or &lt;"
+        elif re.search("(?i)encoding|UTF-8", reason):
+            reason += "; save the file as UTF-8"
         raise InputError(f"{path}, line {error.lineno or 1}: broken XML: {reason}") from None
 
 

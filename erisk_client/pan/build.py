@@ -1,69 +1,22 @@
-"""From raw chat logs (text, tables or JSON Lines) to a collection, made as PAN's was."""
+"""From raw chat logs to a collection with no nicknames in it, made as PAN's was."""
 
 import hashlib
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import takewhile
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from erisk_client.corpus.write import labels_path
 from erisk_client.errors import InputError
 from erisk_client.files import check_output, save
 from erisk_client.formats.csv_writing import csv_lines, unguard
-from erisk_client.formats.dates import (
-    DAY,
-    STAMP,
-    DateColumn,
-    has_day,
-    has_time,
-    order_by_time,
-    seconds_of,
-    unclear_date,
-)
-from erisk_client.formats.json_values import read_json_lines
+from erisk_client.formats.dates import DAY
 from erisk_client.formats.labels import report_near_names
-from erisk_client.formats.opening import check_rereadable, files_in, kind_of, read_lines
-from erisk_client.formats.tables import (
-    HEADER_WITHIN,
-    MESSAGES,
-    SEPARATORS,
-    Columns,
-    Row,
-    cells_of,
-    find_header,
-    read_objects,
-    read_table,
-)
+from erisk_client.formats.opening import Choices, files_at, read_lines
+from erisk_client.formats.tables import SEPARATORS, cells_of
 from erisk_client.formats.xml import EMAIL, Conversation, Message, conversations_xml
+from erisk_client.pan.logs import Stretch, cut, read_log
 from erisk_client.terminal import note, printable, progress
-
-_TIME_FIRST = re.compile(
-    rf"(?P<bracket>[\[(])?(?P<stamp>{STAMP})(?(bracket)[\])]:?\s*|\s+)(?P<dash>[-–] )?"
-)
-_NICKNAME_FIRST = re.compile(
-    rf"(?P<nickname>[^:()]{{1,100}}) \((?P<stamp>{STAMP})\): ?(?P<text>.*)"
-)
-# What may follow the time.
-_IRC = re.compile(r"<[ @+%&~]?(?P<nickname>[^<>]{1,64})> ?(?P<text>.*)")
-_WEECHAT = re.compile(r"[@+%&~]?(?![-<*=\s])(?P<nickname>[^\t:]{1,64})\t(?P<text>.*)")
-_MESSENGER = re.compile(
-    r"(?:~\s*)?(?![-<*=!]+\s|[<\s])(?P<nickname>[^:\t]{1,100}):(?:\s|$)(?P<text>.*)"
-)
-
-_NOTICE = re.compile(r"--- |\*\*\*|Session (?:Start|Close|Time|Ident)")
-_IRC_NOTICE = re.compile(r"-!-|-->|<--|--\s|\*+\s|=!=")
-_NEW_DAY = re.compile(r"--- (?:Day changed|Log opened)|Session Start")
-_LIKE_A_MESSAGE = re.compile(
-    r"<[^<>]{1,64}> |.{0,40}?\d[:.h]\d\d.{1,200}?(?:\S: |[^\W\d]:[^\W\d]|> |\t)"
-)
-# No-break spaces become plain ones, and the marks for the direction of writing go.
-_INVISIBLE = str.maketrans("\xa0\u202f", "  ", "\ufeff\u200e\u200f\u202a\u202c")
-
-_NEEDED = ("date", "author", "text")
 
 # Starting only where a run starts keeps the search linear.
 _ADDRESS = re.compile(r"(?<![\w.%+'-])[\w.%+'-]++@[\w-]++(?:\.[\w-]++)+")
@@ -72,183 +25,6 @@ _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
 _LONGEST_NAME = 16
 _JOINING_WORDS = {"the", "and", "from", "for", "with", "who", "del", "der", "los", "las", "von"}
 """In a name such as Ann from the Shop, these name nobody."""
-
-
-class LoggedMessage(NamedTuple):
-    line: int
-    stamp: str
-    nickname: str
-    text: str
-    channel: str = ""
-    new_day: bool = False
-    """Whether the log said that a day began just before this."""
-
-
-_Stretch = list[tuple[float, LoggedMessage]]
-"""Messages with their times in seconds."""
-
-
-class ChatLog(NamedTuple):
-    path: Path
-    entries: list[LoggedMessage]
-    in_order: bool
-    """Whether a chat program wrote it line by line. A table may have been sorted any way."""
-    notices: int = 0
-
-
-class _Line(NamedTuple):
-    """A line with a time. With no nickname, it is a notice such as someone joining."""
-
-    stamp: str
-    marks: str
-    """What stands round the time, which a program writes alike on every line."""
-    nickname: str = ""
-    text: str = ""
-    is_irc: bool = False
-
-
-def _read_text_log(path: Path) -> ChatLog:
-    messages: list[LoggedMessage] = []
-    continued: dict[int, list[str]] = defaultdict(list)
-    doubtful: list[int] = []
-    others = first_unread = 0
-    first: _Line | None = None
-    in_message = new_day = False
-    for number, raw in enumerate(read_lines(path), 1):
-        line = (raw if raw.isascii() else raw.translate(_INVISIBLE)).strip()
-        if not line:
-            continue
-        timed = _parse(line)
-        if timed and first and in_message and not _written_like(timed, first):
-            timed = None  # Somebody typed that time.
-        if timed and timed.nickname:
-            _check_nickname(timed, path, number)
-            messages.append(
-                LoggedMessage(number, timed.stamp, timed.nickname, timed.text, "", new_day)
-            )
-            first = first or timed
-            in_message, new_day = True, False
-            continue
-        is_notice = _NOTICE.match(line) or (timed and _IRC_NOTICE.match(timed.text))
-        if not is_notice and _LIKE_A_MESSAGE.match(line):
-            doubtful.append(number)
-        if in_message and not timed and not is_notice:
-            continued[len(messages) - 1].append(line)
-        else:
-            others += 1
-            in_message = False
-            if not (timed or is_notice or first_unread):
-                first_unread = number
-            new_day = new_day or bool(_NEW_DAY.match(line))
-    if not messages and (doubtful or first_unread):
-        raise InputError(
-            f"{path}, line {doubtful[0] if doubtful else first_unread}: expected a time, a "
-            "nickname and a text, as in '[2024-01-02 10:00] <ann> hello'; other logs can be saved "
-            "as CSV"
-        )
-    if doubtful:
-        more = f" and {len(doubtful) - 20} more" if len(doubtful) > 20 else ""
-        note(
-            f"{path}, line {', '.join(map(str, doubtful[:20]))}{more}: looks like a message, but "
-            "is not laid out like the others, so it was taken as a notice or as part of the "
-            "message above"
-        )
-    for position, lines in continued.items():
-        message = messages[position]
-        messages[position] = message._replace(text="\n".join([message.text, *lines]))
-    return ChatLog(path, messages, in_order=True, notices=others)
-
-
-def _parse(line: str) -> _Line | None:
-    if start := _TIME_FIRST.match(line):
-        marks = (start["bracket"] or "") + ("-" if start["dash"] else "")
-        is_export = has_day(start["stamp"]) and marks != ""
-        for pattern in (_IRC, _WEECHAT, _MESSENGER):
-            said = pattern.match(line, start.end())
-            if said and (pattern is not _MESSENGER or _is_name(said["nickname"], is_export)):
-                nickname = said["nickname"].strip()
-                return _Line(start["stamp"], marks, nickname, said["text"], pattern is _IRC)
-        return _Line(start["stamp"], marks, text=line[start.end() :])
-    if said := _NICKNAME_FIRST.match(line):
-        return _Line(said["stamp"], "nickname (", said["nickname"].strip(), said["text"])
-    return None
-
-
-def _is_name(words: str, is_export: bool) -> bool:
-    """A notice can hold a colon too. Only a messenger's export has names of many words."""
-    if words.count('"') % 2 or words.count("“") > words.count("”"):
-        return False
-    return len(words.split()) <= 5 or (is_export and ". " not in words and "(" not in words)
-
-
-def _written_like(line: _Line, first: _Line) -> bool:
-    """Whether the program that wrote the log's first message wrote this line too."""
-    if line.is_irc:
-        return True
-    # Pidgin, which puts times in round brackets, gives the day only on some lines.
-    lost_its_day = has_day(first.stamp) and not has_day(line.stamp) and "(" not in first.marks
-    return line.marks == first.marks and not lost_its_day
-
-
-def _check_nickname(line: _Line, path: Path, number: int) -> None:
-    """In `11:40 vorm. - Ann: hello`, a word for the morning would pass for part of the name."""
-    if not line.marks and not line.is_irc and re.search(r"\s[-–] ", line.nickname):
-        raise InputError(
-            f"{path}, line {number}: '{line.nickname[:40]}' could be a nickname, or the end of "
-            "the time and a nickname; export the log with a 24-hour clock, or as CSV"
-        )
-
-
-def _log_files(paths: Sequence[Path]) -> list[Path]:
-    files: dict[Path, Path] = {}
-    for path in paths:
-        found = files_in(path) if path.is_dir() else [path]
-        if not found:
-            raise InputError(f"{path}: there are no files in this folder")
-        files |= {file.resolve(): file for file in found}
-    return list(files.values())
-
-
-def _read_log(path: Path, quoted: bool | None) -> ChatLog:
-    check_rereadable(path)
-    if kind_of(path) in (".jsonl", ".ndjson"):
-        return _of_rows(read_objects(read_json_lines(path), f"{path}, line", _columns_of), path)
-    # A message that happens to list the columns' names is no header.
-    top = takewhile(lambda line: not _TIME_FIRST.match(line), read_lines(path))
-    if header := find_header(top, MESSAGES, *_NEEDED):
-        return read_table(path, header, quoted, lambda rows: _of_rows(rows, path))
-    if kind_of(path) in (".csv", ".tsv"):
-        raise InputError(
-            f"{path}: no header with the columns time, author and text in the first "
-            f"{HEADER_WITHIN} lines"
-        )
-    return _read_text_log(path)
-
-
-def _columns_of(keys: Sequence[str]) -> Columns:
-    columns = Columns(keys, MESSAGES)
-    if not columns.has(*_NEEDED):
-        raise InputError('expected an object with "time", "author" and "text"')
-    return columns
-
-
-def _of_rows(rows: Iterable[tuple[int, Row]], path: Path) -> ChatLog:
-    entries = []
-    for number, row in rows:
-        author, channel = row["author"].strip(), row.get("channel", "").strip()
-        if not author:
-            raise InputError(f"{path}, line {number}: the message has no author")
-        entries.append(LoggedMessage(number, row["date"], author, row["text"], channel))
-    return ChatLog(path, entries, in_order=False)
-
-
-@dataclass(frozen=True)
-class Rules:
-    silence: float = 25
-    """Minutes."""
-    max_messages: int = 150
-    day_first: bool | None = None
-    quoted: bool | None = None
 
 
 class Pseudonyms:
@@ -307,24 +83,23 @@ class Pseudonyms:
 def build(
     paths: Sequence[Path],
     out: Path,
-    rules: Rules,
     names: Path | None,
     offenders: Path | None,
+    silence: float,
+    max_messages: int,
+    choices: Choices,
     force: bool,
 ) -> dict[str, int]:
     """Write the collection; with `names`, who each id is; with `offenders`, labels beside it."""
-    files = _log_files(paths)
+    files = list({file.resolve(): file for path in paths for file in files_at(path)}.values())
     _check_outputs(out, names, offenders, files, force)
-    logs = [_read_log(file, rules.quoted) for file in progress(files, "Reading")]
-    stretches = [stretch for log in logs for stretch in cut(log, rules)]
-    kept = [stretch for stretch in stretches if len(stretch) <= rules.max_messages]
+    logs = [read_log(file, choices.quoted) for file in progress(files, "Reading")]
+    stretches = [stretch for log in logs for stretch in cut(log, silence, choices.day_first)]
+    kept = [stretch for stretch in stretches if len(stretch) <= max_messages]
     if not stretches:
         raise InputError(f"{paths[0]}: there are no messages in it")
     if not kept:
-        raise InputError(
-            f"{paths[0]}: every conversation has over {rules.max_messages} messages; "
-            "raise --max-messages"
-        )
+        raise InputError(f"{paths[0]}: every conversation is too long; raise --max-messages")
     # The times tell one collection from another, and say nothing of any nickname.
     salt = hashlib.sha256(repr([float(stretch[0][0]) for stretch in stretches]).encode()).digest()
     pseudonyms = Pseudonyms((e.nickname for stretch in stretches for _, e in stretch), salt)
@@ -347,76 +122,7 @@ def build(
     }
 
 
-def cut(log: ChatLog, rules: Rules) -> list[_Stretch]:
-    """Each channel's messages, parted wherever the silence is longer than the rules allow."""
-    dates = DateColumn((entry.stamp for entry in log.entries), rules.day_first)
-    if dates.in_seconds:
-        entries = [entry._replace(stamp=dates.respelt(entry.stamp)) for entry in log.entries]
-        log = log._replace(entries=entries)
-    readings = [
-        list(_stretches(log, rules.silence * 60, day_first)) for day_first in dates.readings
-    ]
-    shapes = [sorted([entry.line for _, entry in stretch] for stretch in r) for r in readings]
-    if shapes[0] != shapes[-1]:
-        entry = next(entry for entry in log.entries if has_day(entry.stamp))
-        raise unclear_date(f"{log.path}, line {entry.line}: the conversations depend", entry.stamp)
-    return readings[0]
-
-
-def _stretches(log: ChatLog, silence: float, day_first: bool) -> Iterator[_Stretch]:
-    channels: dict[str, list[LoggedMessage]] = defaultdict(list)
-    for entry in log.entries:
-        channels[entry.channel].append(entry)
-    for _, entries in sorted(channels.items()):
-        channel = _timed(log, entries, silence, day_first)
-        start = 0
-        for position in range(1, len(channel)):
-            if abs(channel[position][0] - channel[position - 1][0]) > silence:
-                yield channel[start:position]
-                start = position
-        yield channel[start:]
-
-
-def _timed(log: ChatLog, entries: list[LoggedMessage], silence: float, day_first: bool) -> _Stretch:
-    """One channel's messages in order. One with no time has that of the message before it."""
-    times: list[float | None] = []
-    previous, dated = None, True
-    for entry in entries:
-        try:
-            seconds = seconds_of(entry.stamp, day_first) if entry.stamp else 0
-        except ValueError:
-            raise InputError(
-                f"{log.path}, line {entry.line}: '{entry.stamp[:40]}' is not a time; "
-                "write it as YYYY-MM-DD HH:MM:SS"
-            ) from None
-        if not has_time(entry.stamp):
-            times.append(None)
-            continue
-        if not has_day(entry.stamp):
-            dated = False
-            if previous is not None:
-                seconds = _after(previous, seconds, entry.new_day, silence)
-        times.append(seconds)
-        previous = seconds
-    order = order_by_time(times) if dated and not log.in_order else range(len(times))
-    latest = next((times[position] for position in order if times[position] is not None), None)
-    if latest is None:
-        raise InputError(f"{log.path}, line {entries[0].line}: no message has a time of day")
-    channel = []
-    for position in order:
-        if (time := times[position]) is not None:
-            latest = time
-        channel.append((latest, entries[position]))
-    return channel
-
-
-def _after(previous: float, time_of_day: float, new_day: bool, silence: float) -> float:
-    """When a bare time is: a clock that runs back further than disorder would has met midnight."""
-    same_day = previous // DAY * DAY + time_of_day
-    return same_day + DAY if new_day or same_day < previous - min(silence, DAY / 2) else same_day
-
-
-def _conversation(stretch: _Stretch, pseudonyms: Pseudonyms) -> Conversation:
+def _conversation(stretch: Stretch, pseudonyms: Pseudonyms) -> Conversation:
     messages = []
     for line, (seconds, entry) in enumerate(stretch, 1):
         hours, minutes = divmod(int(seconds % DAY // 60), 60)

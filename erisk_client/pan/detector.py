@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -15,6 +15,7 @@ from msgspec import msgpack
 from scipy.sparse import csr_matrix, diags, hstack
 from scipy.special import expit
 
+from erisk_client.data.corpus import compressed
 from erisk_client.errors import InputError
 from erisk_client.features.cleaning import CLEANINGS, REVISION, Cleaning, Words, words_of
 from erisk_client.features.tfidf import Tfidf
@@ -27,7 +28,7 @@ from erisk_client.scorers.classifier import Classifier
 from erisk_client.scorers.estimators import fit_estimator
 from erisk_client.terminal import progress
 
-_MESSAGES_AT_ONCE = 20_000
+_CONVERSATIONS_AT_ONCE = 1500
 _decode = msgpack.Decoder(list[Conversation]).decode
 
 MIN_MESSAGES = 6
@@ -66,16 +67,12 @@ class Collection:
         self.conversations = self.messages = 0
         self.authors: set[str] = set()
         self._packed: list[bytes] = []
-        batch, packed_messages = [], 0
-        for conversation in conversations:
-            batch.append(conversation)
-            self.authors.update(conversation.authors)
-            self.conversations += 1
-            self.messages += len(conversation.messages)
-            if self.messages - packed_messages >= _MESSAGES_AT_ONCE:
-                self._pack(batch)
-                batch, packed_messages = [], self.messages
-        self._pack(batch)
+        remaining = iter(conversations)
+        while batch := list(islice(remaining, _CONVERSATIONS_AT_ONCE)):
+            self.conversations += len(batch)
+            self.messages += sum(len(each.messages) for each in batch)
+            self.authors.update(*(each.authors for each in batch))
+            self._packed.append(compressed(msgpack.encode(batch)))
 
     @classmethod
     def read(cls, path: Path) -> "Collection":
@@ -89,10 +86,6 @@ class Collection:
 
     def __iter__(self) -> Iterator[Conversation]:
         return chain.from_iterable(self.batches())
-
-    def _pack(self, batch: list[Conversation]) -> None:
-        # The compressor's result keeps its worst-case allocation; a copy does not.
-        self._packed.append(memoryview(zstandard.compress(msgpack.encode(batch), 1)).tobytes())
 
 
 def reason_to_drop(conversation: Conversation, min_messages: int) -> str | None:
@@ -109,36 +102,30 @@ def reason_to_drop(conversation: Conversation, min_messages: int) -> str | None:
 @dataclass
 class Parties:
     authors: list[str]
-    sizes: Ints
-    """How many parties each conversation has. Their rows are consecutive."""
+    conversation: Ints
+    """Of each party. The rows of one conversation's parties are consecutive."""
     words: Words
     behaviour: Floats
 
     @classmethod
     def of(cls, conversations: Sequence[Conversation], revision: int = REVISION) -> "Parties":
         """`revision` is that of the cleaning."""
-        authors: list[str] = []
-        texts: list[list[str]] = []
-        rows, sizes = [], []
-        for conversation in conversations:
-            row_of = {}
-            for author in conversation.authors:
-                row_of[author] = len(authors)
-                authors.append(author)
-                texts.append([])
-            sizes.append(len(row_of))
-            for message in conversation.messages:
-                row = row_of[message.author]
-                rows.append(row)
-                texts[row].append(message.text)
-        messages = [message for conversation in conversations for message in conversation.messages]
-        behaviour = behaviour_of(messages, np.array(rows), np.arange(len(sizes)).repeat(sizes))
-        return cls(authors, np.array(sizes), words_in(map("\n".join, texts), revision), behaviour)
+        parties = [(n, author) for n, each in enumerate(conversations) for author in each.authors]
+        row_of = {party: row for row, party in enumerate(parties)}
+        rows = [row_of[n, m.author] for n, each in enumerate(conversations) for m in each.messages]
+        messages = [message for each in conversations for message in each.messages]
+        texts: list[list[str]] = [[] for _ in parties]
+        for row, message in zip(rows, messages, strict=True):
+            texts[row].append(message.text)
+        conversation = np.array([n for n, _ in parties])
+        behaviour = behaviour_of(messages, np.array(rows), conversation)
+        words = words_in(map("\n".join, texts), revision)
+        return cls([author for _, author in parties], conversation, words, behaviour)
 
     @cached_property
-    def conversation(self) -> Ints:
-        """Of each party."""
-        return np.arange(len(self.sizes)).repeat(self.sizes)
+    def sizes(self) -> Ints:
+        """How many parties each conversation has."""
+        return np.bincount(self.conversation)
 
     @cached_property
     def members(self) -> Sparse:
@@ -307,10 +294,8 @@ class Detector:
         self._fit("conversation", rows.of_conversations[conversations], suspicious[conversations])
         # Each party's place in its conversation, from 0.
         place = np.arange(len(kept)) - offsets(parties.sizes)[parties.conversation]
-        contrasted = (
-            kept & suspicious[parties.conversation] & (offends | (place < _MOST_CONTRASTED))
-        )
-        chosen = np.flatnonzero(contrasted)
+        involved = kept & suspicious[parties.conversation]
+        chosen = np.flatnonzero(involved & (offends | (place < _MOST_CONTRASTED)))
         self._fit("contrast", rows.contrasts(rows.of_parties, chosen), offends[chosen])
 
     def evidence(self, rows: Rows) -> Floats:

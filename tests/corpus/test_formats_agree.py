@@ -1,33 +1,42 @@
 """One set of texts, written in every format and served over both protocols."""
 
-from erisk_client import Models, read_corpus, replay, synthetic_corpus, train
-from erisk_client.campaign.live import run_campaign
+from erisk_client import Models, read_corpus, replay, run, synthetic_corpus, train
 from erisk_client.lab.practice.hosting import serving
 from erisk_client.lab.practice.server import PracticeLab
-from erisk_client.lab.settings import Settings
 from tests.campaign.harness import exported
 from tests.corpus.writers import LABELS, TEXTS, WRITERS, texts_of
 
 
-def test_every_format_and_protocol_gives_the_same_answers(family_models, tmp_path):
-    models, corpus = Models.load(family_models), synthetic_corpus(6, 4)
-    texts = texts_of(corpus) | {subject: own[:4] for subject, own in TEXTS.items()}
-    replay(
-        WRITERS["jsonl"](tmp_path / "first", texts, corpus.labels | LABELS), models, tmp_path / "db"
-    )
-    expected = exported(tmp_path / "db")
+def distinct_corpora(folder, texts, labels):
+    """Most formats give the very same corpus, and one of those stands for them all."""
+    distinct = {}
     for name, write in WRITERS.items():
-        read = read_corpus(write(tmp_path / name, texts, corpus.labels | LABELS))
+        corpus = read_corpus(write(folder / name, texts, labels))
+        if corpus not in distinct.values():
+            distinct[name] = corpus
+    return distinct
+
+
+def test_every_format_and_protocol_gives_the_same_answers(family_models, tmp_path):
+    models, made = Models.load(family_models), synthetic_corpus(6, 4)
+    texts = texts_of(made) | {subject: own[:4] for subject, own in TEXTS.items()}
+    corpora = distinct_corpora(tmp_path, texts, made.labels | LABELS)
+    replay(corpora["xml"], models, tmp_path / "db")
+    expected = exported(tmp_path / "db")
+    for name, corpus in corpora.items():
         for protocol in ("writings", "discussions"):
             db = tmp_path / f"{name}-{protocol}.db"
-            with serving(PracticeLab(read, protocol=protocol)) as server:
-                settings = Settings(server, "rehearsal", protocol, retry_wait=0.002)
-                run_campaign(models, settings, db, log_format="none")
+            with serving(PracticeLab(corpus, protocol=protocol)) as server:
+                settings = {"token": "rehearsal", "retry_wait": 0.002, "log_format": "none"}
+                run(models, db, server=server, protocol=protocol, **settings)
             assert exported(db) == expected, (name, protocol)
 
 
 def test_every_format_trains_the_same_models(tmp_path):
-    corpus = synthetic_corpus(12, 5)
-    paths = [write(tmp_path / n, texts_of(corpus), corpus.labels) for n, write in WRITERS.items()]
-    trained = [train(path, tmp_path / f"models{i}", lineup="quick") for i, path in enumerate(paths)]
+    made = synthetic_corpus(12, 5)
+    corpora = distinct_corpora(tmp_path, texts_of(made), made.labels)
+    trained = [
+        train(each, tmp_path / f"{name}-models", lineup="quick") for name, each in corpora.items()
+    ]
+    assert len(trained) > 1
     assert len({models.fingerprint for models in trained}) == 1

@@ -41,7 +41,7 @@ def frame():
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_frame_of_any_shape_is_the_same_corpus(frame, tmp_path, monkeypatch, shape):
-    monkeypatch.setattr("erisk_client.corpus.readers._ROWS_AT_ONCE", 7)
+    monkeypatch.setattr("erisk_client.corpus.rows._ROWS_AT_ONCE", 7)
     expected, shaped = read_corpus(WRITERS["jsonl"](tmp_path, TEXTS, LABELS)), SHAPES[shape](frame)
     shaped.to_parquet(tmp_path / "a.parquet")
     assert read_corpus(shaped, labelled=True) == expected
@@ -97,15 +97,15 @@ def test_rows_are_trained_on_and_replayed(synthetic, tmp_path):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda f: f.rename(columns={"subject": "who"}), "subject and text among who, date"),
+        (lambda f: f.rename(columns={"subject": "who"}), r"and text among \[who, date"),
         (lambda f: f.assign(subject=f["subject"].mask(f.index == 4)), "row 4: there is no subject"),
         (lambda f: f.assign(text=f["text"].str.split()), "row 0: the text must be text"),
-        (lambda f: f.drop(columns="label"), "or their column 'label'"),
+        (lambda f: f.drop(columns="label"), "or a column 'label'"),
         (lambda f: f.assign(label=1), "the rows: every subject is labelled 1"),
         (lambda f: f[:0], "no writings"),
         (lambda f: [f, f], "not a DataFrame"),
         (lambda f: f.to_dict("list"), "not a dict"),
-        (lambda f: [*f.to_dict("records"), None], "row 31: expected an object"),
+        (lambda f: [*f.to_dict("records"), None], "row 31: expected the columns"),
     ],
 )
 def test_bad_rows_are_named(frame, spoil, message):

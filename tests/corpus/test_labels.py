@@ -129,9 +129,11 @@ def test_one_id_twice_in_a_year_is_refused(tmp_path):
     put(folder / "pos/again.xml", text.replace("Basil", "Mint"))
     with pytest.raises(InputError, match=r"subject1 is also in .*again\.xml"):
         read_corpus([folder])
+    (folder / "pos/again.xml").unlink()
     put(folder / "neg/subject1.xml", text)
-    with pytest.raises(InputError, match="both positive and negative"):
-        read_corpus([folder])
+    with pytest.raises(InputError, match=r"pos/subject1\.xml and .*neg/subject1\.xml disagree"):
+        read_corpus([folder], labelled=True)
+    assert read_corpus([folder]).labels == {}
 
 
 def test_a_label_column_is_read(tmp_path):
@@ -141,7 +143,7 @@ def test_a_label_column_is_read(tmp_path):
 
 def test_a_bad_label_column_stops_only_those_who_need_it(tmp_path):
     path = put(tmp_path / "a.csv", "subject,text,label\na,x,1\na,y,0\nb,z,0\n")
-    with pytest.raises(InputError, match=r"a\.csv, line 3: a is labelled both"):
+    with pytest.raises(InputError, match=r"a\.csv, line 3 and .*line 2 disagree about a"):
         read_corpus([path], labelled=True)
     assert read_corpus([path]).labels == {}
     given = put_labels(tmp_path / "given.txt", {"a": 0, "b": 1})
@@ -161,7 +163,7 @@ def test_mismatches_are_counted(tmp_path, capsys):
     assert "2 subjects (gone1, gone2) have a label but no writings" in said
     assert "2 subjects (subject10, subject3) have writings but no label" in said
     assert "1 subject (silent) has a file but no writings" in said
-    with pytest.raises(InputError, match=r"subject10\.xml: .*no label in .*golden_truth\.txt"):
+    with pytest.raises(InputError, match=r"golden_truth\.txt: .*subject10, .*no label"):
         read_corpus([tmp_path], labelled=True)
 
 

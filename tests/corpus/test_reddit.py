@@ -12,7 +12,8 @@ from typer.testing import CliRunner
 from erisk_client.cache import Cache
 from erisk_client.cli.corpus import app
 from erisk_client.corpus.read import read_corpus
-from erisk_client.corpus.reddit import Crawl, Dumps, Recipe, Session, build_corpus
+from erisk_client.corpus.reddit import Dumps, Recipe, build_corpus
+from erisk_client.corpus.reddit_api import Crawl, Session
 from erisk_client.errors import InputError, NeedsPersonError, TryAgainError
 from tests.corpus.reddit_stand_in import AGENT, CLIENT_ID, SECRET, StandIn
 

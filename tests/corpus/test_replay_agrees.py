@@ -6,8 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from erisk_client import Models, read_corpus
-from erisk_client.campaign.live import run_campaign
+from erisk_client import Models, read_corpus, run
 from erisk_client.corpus.write import write_corpus
 from erisk_client.data.corpus import Corpus
 from erisk_client.engine.engine import Engine
@@ -15,7 +14,6 @@ from erisk_client.lab import wire
 from erisk_client.lab.practice.hosting import serving
 from erisk_client.lab.practice.server import PracticeLab
 from erisk_client.lab.protocols import Protocol
-from erisk_client.lab.settings import Settings
 from erisk_client.model.scorer import Scorer
 from tests.corpus.writers import LABELS, TEXTS, WRITERS, put, texts_of
 from tests.streams import around
@@ -83,8 +81,8 @@ def test_a_campaigns_database_is_a_corpus(quick_models, shell, tmp_path):
     corpus = read_corpus(WRITERS["json-release"](tmp_path / "release", TEXTS, LABELS))
     db = tmp_path / "campaign.sqlite"
     with serving(PracticeLab(corpus)) as server:
-        settings = Settings(server, "rehearsal", "discussions", retry_wait=0.002)
-        run_campaign(Models.load(quick_models), settings, db, log_format="none")
+        settings = {"token": "rehearsal", "retry_wait": 0.002, "log_format": "none"}
+        run(Models.load(quick_models), db, server=server, protocol="discussions", **settings)
     assert read_corpus(db) == Corpus(corpus.histories)
     labels = "release/shuffled_ground_truth_labels.txt"
     shell(f"erisk corpus convert campaign.sqlite --labels {labels} --out again.csv")

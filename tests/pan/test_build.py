@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from erisk_client.formats.xml import read_conversations
-from erisk_client.pan.build import ChatLog, LoggedMessage, Pseudonyms, Rules, cut
+from erisk_client.pan.build import Pseudonyms
+from erisk_client.pan.logs import ChatLog, LoggedMessage, cut
 
 START = datetime(2024, 1, 13, 23, 40)
 SAID = [
@@ -167,10 +168,10 @@ def test_an_unclear_date_matters_only_if_it_moves_a_cut(build):
         ("a.log", "14.02.24, 9:00 vorm. - Dora: hallo\n", "line 1: 'vorm. - Dora' could be"),
         ("a.csv", "time,author,text\n,a,b\n", "no message has a time"),
         ("a.log", "10:00 <a> b\n2024-02-31 10:00 <a> b\n", "line 2: '2024-02-31 10:00' is not"),
-        ("a.csv", "time,author,text\n10:00,a,b\nsoon,a,b\n", "line 3: 'soon' is not a time"),
+        ("a.csv", "time,author,text\n10:00,a,b\nsoon,a,b\n", "line 3: 'soon' is not a date"),
         ("a.csv", "time,author,text\n10:00,a,b,c\n", "line 2: 4 cells"),
         ("a.csv", 'time,author,text\n10:00,a,"b\n', "line 2: the quotes"),
-        ("a.csv", "time,author,text\n10:00,,b\n", "line 2: the message has no author"),
+        ("a.csv", "time,author,text\n10:00,,b\n", "line 2: expected a time, an author"),
         ("a.csv", "when,who\n", "no header"),
         ("a.jsonl", '{"time": "10:00"}\n', "line 1: expected"),
     ],
@@ -220,7 +221,7 @@ def test_cuts_fall_at_the_silences_and_nowhere_else(gaps, dated):
     entries = [
         LoggedMessage(n, str(t if dated else t.time()), "a", "") for n, t in enumerate(times)
     ]
-    stretches = cut(ChatLog(None, entries, in_order=True), Rules())
+    stretches = cut(ChatLog(None, entries, in_order=True), 1500, None)
     bounds = [0, *(n for n, gap in enumerate(gaps, 1) if gap > 1500), len(times)]
     assert [[entry.line for _, entry in stretch] for stretch in stretches] == [
         list(range(*pair)) for pair in pairwise(bounds)

@@ -259,7 +259,7 @@ def test_neither_order_nor_batches_change_the_ranking(models, identify, tmp_path
     made, _ = chats(3, 6, "new", seed=3)
     identify(made, models)
     whole = review(tmp_path)
-    monkeypatch.setattr("erisk_client.pan.detector._MESSAGES_AT_ONCE", 20)
+    monkeypatch.setattr("erisk_client.pan.detector._CONVERSATIONS_AT_ONCE", 2)
     identify(dict(reversed(made.items())), models, "--force")
     assert review(tmp_path) == whole
 
