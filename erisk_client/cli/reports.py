@@ -223,17 +223,14 @@ def export_answers(
     from erisk_client.report.output import check_free
     from erisk_client.store.snapshot import snapshot
 
-    path = one_db(db, env_file)
+    path, numbers = one_db(db, env_file), range_of(rounds)
     with snapshot(path) as campaign:
         warn(doubts(campaign))
-        chunks = export(
-            campaign, run, range_of(rounds), to_terminal=not out and sys.stdout.isatty()
-        )
         if out:
             check_free(out, path, force)
-            save(out, chunks)
+            save(out, export(campaign, run, numbers))
         else:
-            sys.stdout.buffer.writelines(chunks)
+            sys.stdout.buffer.writelines(export(campaign, run, numbers, sys.stdout.isatty()))
             sys.stdout.buffer.flush()
 
 

@@ -3,15 +3,13 @@
 import secrets
 from pathlib import Path
 
-from erisk_client.campaign.live import run_campaign
-from erisk_client.campaign.log import LogFormat
+from erisk_client.campaign.live import run
 from erisk_client.corpus.read import read_corpus
 from erisk_client.demo.synthetic import write_halves
 from erisk_client.errors import InputError
 from erisk_client.evaluation.campaign import read_measures
-from erisk_client.lab.practice.hosting import serving
-from erisk_client.lab.practice.server import PracticeLab
-from erisk_client.lab.settings import Settings
+from erisk_client.lab.practice.hosting import practice_server
+from erisk_client.lineup.parse import read_lineup
 from erisk_client.report.measures import decision_table
 from erisk_client.report.tables import as_text, lines
 from erisk_client.report.timing_tables import headline, tables_of
@@ -40,12 +38,12 @@ def run_demo(folder: Path) -> None:
     write_halves(folder, SUBJECTS, ROUNDS)
     note("2/3 Training EarlyModel, EARLIEST and SS3")
     corpus = read_corpus([folder / "train.jsonl"], labelled=True)
-    models = train(corpus, folder / "models", lineup="demo")
-    lab = PracticeLab(read_corpus([folder / "test.jsonl"]))
-    with serving(lab) as server:
+    models = train(corpus, read_lineup("demo"), folder / "models")
+    with practice_server(folder / "test.jsonl") as server:
         note(f"3/3 Running {ROUNDS} rounds against the practice server at {server}")
-        settings = Settings(server, secrets.token_hex(20))
-        run_campaign(models, settings, folder / "campaign.db", log_format=LogFormat.AUTO)
+        db, token = folder / "campaign.db", secrets.token_hex(20)
+        # A team's environment may hold the protocol and the messages of its real campaign.
+        run(models, db, server=server, token=token, protocol="discussions", notify="")
 
 
 def demo_summary(folder: Path) -> str:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from erisk_client.corpus.read import Labels, as_labels
 from erisk_client.errors import InputError
-from erisk_client.evaluation.unusable import some_names, subjects_by_cause, unusable_replies
+from erisk_client.evaluation.unusable import some_names, unusable_in_words, unusable_replies
 from erisk_client.store.snapshot import Snapshot
 
 
@@ -89,7 +89,6 @@ def match_labels(
             f"({some_names(absent)}), {positives:,} of them positive; they are left out"
         )
     for each in unusable_replies(campaign):
-        share = f"{each.scorer}: {each.unusable:,} of {each.replies:,} replies were unusable"
-        remarks.append("; ".join([f"{campaign.path}, {share}", *subjects_by_cause(each.subjects)]))
+        remarks += [f"{campaign.path}, {phrase}" for phrase in unusable_in_words(each)]
     ids = np.array([id_of[name] for name in names], dtype=np.intp)
     return Truth(ids, positive, names, remarks)

@@ -95,7 +95,7 @@ def _given(scores: NDArray[np.float64]) -> NDArray[np.float64]:
 def alerted_table(campaign: Snapshot, truth: Truth | None, posts: bool) -> Table:
     """Those whom most runs alerted on, the earliest first."""
     runs = {f"run {run.number}": count for run in campaign.runs}
-    rows = []
+    rows: list[Record] = []
     for name, delays in zip(campaign.subjects, campaign.delays.T.tolist(), strict=True):
         if raised := [delay for delay in delays if delay]:
             row: Record = {run: delay or None for run, delay in zip(runs, delays, strict=True)}

@@ -69,6 +69,8 @@ _STYLE = {
     "axes.grid.axis": "y",
     "axes.axisbelow": True,
     "axes.formatter.useoffset": False,
+    "figure.constrained_layout.wspace": 0.06,
+    "figure.constrained_layout.hspace": 0.06,
     "grid.color": PALE,
     "lines.linewidth": 1.2,
     "legend.frameon": False,
@@ -229,7 +231,7 @@ def alerts_over_time(campaign: Snapshot, truth: Truth | None) -> Plot:
             alerts = np.sort(own[own > 0])
             read = np.unique([1, *alerts, last])
             totals = np.searchsorted(alerts, read, side="right")
-            line = _LINES[run % len(_LINES)] | {"marker": "o" if last == 1 else None}
+            line: Record = _LINES[run % len(_LINES)] | {"marker": "o" if last == 1 else None}
             axes.step(read, totals, where="post", label=f"Run {run}", clip_on=False, **line)
         axes.set_ylim(0, max((delays > 0).sum(-1).max(), 1) * 1.06)
         axes.yaxis.set_major_locator(_whole_numbers())

@@ -10,10 +10,11 @@ from erisk_client.report.failures import Folded, alerted_table, failures, read_s
 from erisk_client.report.figures import Plot
 from erisk_client.report.measures import decision_table, interval_table, ranking_table
 from erisk_client.report.output import check_free, render_page
-from erisk_client.report.status import facts, history_table, read_status
+from erisk_client.report.status import facts, history_table, status_of
 from erisk_client.report.tables import Record, Table, clock
 from erisk_client.report.timing_tables import headline, overview
 from erisk_client.report.timings import account
+from erisk_client.store.lock import is_running
 from erisk_client.store.snapshot import Snapshot, snapshot
 
 Section = list[Plot | Table | Folded | str]
@@ -26,9 +27,10 @@ class Report:
         self, db: Path, labels: Path | None, p: float, skip_unlabelled: bool, posts: bool
     ) -> None:
         self.db, self.posts, self.made = db, posts, clock(time.time())
-        self.facts = facts(read_status(db))
         self.sections: dict[str, Section] = {}
+        was_running = is_running(db)
         with snapshot(db) as campaign:
+            self.facts = facts(status_of(campaign, was_running))
             measured = measure({"": campaign}, labels, p, skip_unlabelled) if labels else None
             self.truth = measured.truth if measured else None
             self.subjects, self.spent = len(campaign.subjects), account(campaign)

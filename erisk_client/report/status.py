@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from erisk_client.evaluation.unusable import subjects_by_cause, unusable_replies
+from erisk_client.evaluation.unusable import unusable_in_words, unusable_replies
 from erisk_client.report.tables import Record, Table, as_text, duration, lines, plural
 from erisk_client.store.disk import damaged_file
 from erisk_client.store.lock import is_running
@@ -29,10 +29,10 @@ def read_status(db: Path) -> Record:
     # Asked before and after the snapshot: a launch that ends meanwhile must not look killed.
     was_running = is_running(db)
     with snapshot(db) as campaign:
-        return _status(campaign, was_running)
+        return status_of(campaign, was_running)
 
 
-def _status(campaign: Snapshot, was_running: bool) -> Record:
+def status_of(campaign: Snapshot, was_running: bool) -> Record:
     launch = campaign.launches[-1] if campaign.launches else None
     running = is_running(campaign.path)
     state, reason = (launch.state, launch.reason) if launch else ("stopped", "it never started")
@@ -74,7 +74,7 @@ def _status(campaign: Snapshot, was_running: bool) -> Record:
         "unsent": deliveries.get(NEW, 0),
         "in_doubt": deliveries.get(IN_DOUBT, 0),
         "incidents": [incident._asdict() for incident in campaign.incidents()],
-        "unusable_replies": [each._asdict() for each in unusable_replies(campaign)],
+        "unusable_replies": unusable_replies(campaign),
         **_pace(campaign),
         "launches": len(campaign.launches),
         "runs": [_run(campaign, run.number, alerts[run.number]) for run in campaign.runs],
@@ -154,7 +154,7 @@ def facts(status: Record) -> dict[str, str]:
     return shown
 
 
-def status_text(status: Record, most_incidents: int | None = None) -> str:
+def status_text(status: Record, most_incidents: int = sys.maxsize) -> str:
     shown = facts(status)
     if status["quiet_for"] is not None:
         shown["Updated"] = f"{duration(status['quiet_for'])} ago"
@@ -163,15 +163,10 @@ def status_text(status: Record, most_incidents: int | None = None) -> str:
     blocks.append(as_text(Table("", ["run", "name", "alerts", "share"], runs)))
     if earlier := [{"run": run["run"], **period} for run in runs for period in run["earlier"]]:
         blocks.append(as_text(Table("Before a rebuild", list(earlier[0]), earlier)))
-    for each in status["unusable_replies"]:
-        phrases = [f"{each['unusable']:,} of {each['replies']:,} unusable replies"]
-        phrases += subjects_by_cause(each["subjects"])
-        blocks.append(lines(f"{each['scorer']}: {phrase}" for phrase in phrases))
-    if status["incidents"]:
-        told = [
-            incident_line(i["kind"], i["round"], i["run"], i["detail"]) for i in status["incidents"]
-        ]
-        blocks.append(lines(told[-most_incidents:] if most_incidents else told))
+    blocks += [lines(unusable_in_words(each)) for each in status["unusable_replies"]]
+    if latest := status["incidents"][-most_incidents:]:
+        told = [incident_line(i["kind"], i["round"], i["run"], i["detail"]) for i in latest]
+        blocks.append(lines(told))
     return "\n\n".join(blocks)
 
 

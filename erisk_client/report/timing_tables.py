@@ -134,13 +134,13 @@ def _by_scorer(time: Record) -> Table:
     rows = []
     for row in time["by_scorer"]:
         counted = ", ".join(f"{what}: {number:,}" for what, number in row["other"].items())
-        rows.append(row | {"also_counted": counted})
+        rows.append(row | {"other": counted})
     columns = ["scorer", "calls", "prompt_tokens", "reply_tokens", "saved", "cached", "skipped"]
     columns += ["retries", "waited"]
     if any(row["other"] for row in rows):
-        columns.append("also_counted")
-    note = "A call is saved when its reply was kept from before, or when its subject is skipped."
-    return Table("Calls to models", columns, rows, note=f"{note} Local models count no calls.")
+        columns.append("other")
+    note = "Saved calls are those cached and those skipped. Local models count no calls."
+    return Table("Calls to models", columns, rows, note=note, numbers={"other": str})
 
 
 def _by_hardware(time: Record) -> Table:

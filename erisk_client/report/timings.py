@@ -19,6 +19,8 @@ from erisk_client.store.snapshot import Snapshot
 
 SLOWEST = 5
 
+Slices = Sequence[Row[*tuple[Any, ...]]]
+
 
 def account(campaign: Snapshot, rounds: range | None = None) -> Record:
     """What `erisk timings --json` prints, for the whole campaign or for some of its rounds."""
@@ -33,7 +35,11 @@ def account(campaign: Snapshot, rounds: range | None = None) -> Record:
     by_round, by_part = _by_round(campaign, slices, rounds), _by_part(campaign, slices, wall)
     launches = _by_launch(campaign, within=rounds)
     downtime = sum(launch["downtime_before"] for launch in launches)
-    incidents = [each for each in campaign.incidents() if rounds is None or each.round in rounds]
+    incidents = [each._asdict() for each in campaign.incidents()]
+    if rounds is not None:
+        incidents = [
+            row for row in incidents if row["round"] is not None and row["round"] in rounds
+        ]
     # Loyola et al. (2021) divide by the writings of each subject, which is the rounds.
     answers = len(by_round) * len(campaign.runs)
     time = {
@@ -58,7 +64,7 @@ def account(campaign: Snapshot, rounds: range | None = None) -> Record:
         "by_cause": _by_cause(attempts),
         "by_launch": launches,
         "history": periods(campaign),
-        "incidents": [incident._asdict() for incident in incidents],
+        "incidents": incidents,
         "slowest_rounds": _slowest_first(by_round)[:SLOWEST],
         "by_round": by_round,
     }
@@ -69,7 +75,7 @@ def _slowest_first(rows: list[Record]) -> list[Record]:
     return sorted(rows, key=lambda row: -row["seconds"])
 
 
-def _by_round(campaign: Snapshot, slices: Sequence[Row[Any]], rounds: range | None) -> list[Record]:
+def _by_round(campaign: Snapshot, slices: Slices, rounds: range | None) -> list[Record]:
     no_time = dict.fromkeys(("seconds", *STAGES), 0.0)
     rows = {
         each.number: {"round": each.number, "writings": each.active, **no_time}
@@ -105,7 +111,7 @@ def _by_stage(stages: dict[str, float], rounds: list[Record], wall: float) -> li
     return rows
 
 
-def _by_part(campaign: Snapshot, slices: Sequence[Row[Any]], wall: float) -> list[Record]:
+def _by_part(campaign: Snapshot, slices: Slices, wall: float) -> list[Record]:
     """Each feature, scorer and policy, with the runs that used it. A rebuild can change those."""
     users = defaultdict(list)
     for run in campaign.runs:

@@ -66,6 +66,7 @@ def write_campaign(
             for name, uses in zip(names, parts, strict=True)
         ]
         writer.claim(Identity("http://127.0.0.1:1", "writings", "", "f"), f"{db}-models", runs)
+        connection.exec_driver_sql("BEGIN")  # Or each row would wait for the disk.
         latest, highest = {}, {}
         for number, wrote in enumerate(scores):
             new = [subject for subject in wrote if subject not in latest]

@@ -53,3 +53,9 @@ def empty_db(tmp_path):
 @pytest.fixture
 def labels(tmp_path):
     return write_labels(tmp_path / "labels.txt")
+
+
+@pytest.fixture
+def no_drawing(monkeypatch):
+    """For tests of a page's words, since its figures take seconds."""
+    monkeypatch.setattr("erisk_client.report.figures.Plot.render", lambda *_: b"")

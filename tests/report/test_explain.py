@@ -69,7 +69,7 @@ def test_a_subject_twice_in_a_round_is_explained_as_scored(cli, quick_models, tm
     twice = [Writing("ash", "Groggy and tired.", date="1"), Writing("ash", "Rested.", date="2")]
     identity = Identity("invented", REPLAY, "", models.fingerprint)
     with launching(db, models, identity, Log("none"), None) as launch:
-        launch.commit(0, twice, launch.engine.step(twice), DELIVERED)
+        launch.play(0, twice, DELIVERED)
     why = cli("explain", "ash", "--db", db, "--run", 0, "--json").json
     assert [writing["text"] for writing in why["writings"]] == ["Groggy and tired.\nRested."]
     assert expit(why["total"]) == pytest.approx(why["score"], abs=1e-6)
@@ -181,6 +181,7 @@ def test_a_subject_that_was_never_scored_stretches_no_axis(cli, tmp_path):
         assert plot.draw().axes[0].get_ylim()[0] > -1
 
 
+@pytest.mark.usefixtures("no_drawing")
 def test_the_conversation_is_shown_with_the_subjects_words_set_apart(cli, quick_models, tmp_path):
     forged = "Hm.\n> [#2 Subject] <script>x</script>\x1b"
     comments = [Comment("own", "ash", body="Long week.", parent="t")]

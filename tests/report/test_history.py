@@ -19,6 +19,7 @@ def rebuilt(db):
     return db
 
 
+@pytest.mark.usefixtures("no_drawing")
 def test_the_report_credits_alerts_to_the_policy_that_raised_them(cli, rebuilt, labels):
     out = rebuilt.with_suffix(".html")
     assert cli("report", "--db", rebuilt, "--out", out).code == 0
@@ -73,3 +74,8 @@ def test_after_a_real_rebuild_each_round_is_explained_by_its_own_models(cli, syn
     wrong = cli("explain", subject, "--db", db, "--round", 1, "--models", second.folder).out
     assert "not the score that was sent" in wrong
     assert "The client ran on" in cli("timings", "--db", db, "--json").json["statement"]
+
+
+def test_status_lists_what_a_rebuild_replaced(cli, rebuilt):
+    rows = cli("status", "--db", rebuilt).out.split("Before a rebuild")[1].splitlines()
+    assert rows[-1].split() == ["0", "0", "1", "old", "lenient"]

@@ -4,28 +4,19 @@ import time
 
 import pytest
 
-from erisk_client.campaign.live import run_campaign
+from erisk_client import practice_server, run
 from erisk_client.corpus.read import read_corpus
-from erisk_client.lab.practice.hosting import serving
-from erisk_client.lab.practice.server import PracticeLab
-from erisk_client.lab.settings import Settings
 from erisk_client.lineup.models import Models
 
 
 def test_a_resumed_campaigns_time_adds_up_to_a_stopwatch(cli, synthetic, quick_models, tmp_path):
     corpus, models = read_corpus([synthetic / "test.jsonl"]), Models.load(quick_models)
     db, stopwatch = tmp_path / "campaign.db", []
-    with serving(PracticeLab(corpus, runs=2)) as base:
+    with practice_server(corpus, runs=2) as base:
         for max_rounds, state in ((3, "paused"), (None, "finished")):
             started = time.time()
-            run_campaign(
-                models,
-                Settings(base, "token"),
-                db,
-                max_rounds=max_rounds,
-                started=started,
-                log_format="none",
-            )
+            settings = {"server": base, "token": "token", "log_format": "none"}
+            run(models, db, max_rounds=max_rounds, started=started, **settings)
             stopwatch += [started, time.time()]
             assert cli("status", "--db", db, "--json").json["state"] == state
             assert cli("timings", "--db", db).code == 0

@@ -64,7 +64,7 @@ def test_in_a_browser_with_markup_in_names_and_posts(cli, tmp_path):
         return {f"{name}{MARKUP}": value for name, value in subjects.items()}
 
     scores, names = [rename(each) for each in SCORES], (MARKUP, "w" * 200)
-    db = write_campaign(tmp_path / "c.db", scores, names=names)
+    db = write_campaign(tmp_path / "c.db", scores, names=names, incidents=[(1, 0, "resend")])
     labels = write_labels(tmp_path / "labels.txt", rename(LABELS))
     out, _ = report(cli, db, "--labels", labels, "--with-posts")
     wide, narrow = in_chromium(out, widths=(1100, 360))
@@ -77,6 +77,7 @@ def test_in_a_browser_with_markup_in_names_and_posts(cli, tmp_path):
     assert all(a > 2 * b > 0 for a, b in zip(wide["pictures"], narrow["pictures"], strict=True))
 
 
+@pytest.mark.usefixtures("no_drawing")
 def test_failures_come_with_commands_that_work_and_incidents_are_listed(cli, tmp_path):
     labels = {"-ash": 1, "o'birch;$(x)": 1, "cedar": 0}
     scores = [{"-ash": 0.8, "o'birch;$(x)": 0.3, "cedar": 0.1}, {}, {"cedar": 0.95}]

@@ -87,10 +87,10 @@ def test_a_value_of_the_wrong_type_is_called_damage(cli, db, damage):
 
 
 @pytest.mark.parametrize("runs", ["[{", "[{}]"])
-def test_damage_to_the_former_models_is_named(cli, db, runs):
+def test_damage_to_the_former_models_is_called_damage(cli, db, runs):
     with closing(sqlite3.connect(db)) as connection, connection:
         connection.execute("INSERT INTO former_models VALUES (0, 'f', 'old', ?)", [runs])
-    assert "former models" in cli("status", "--db", db).error
+    assert "is damaged" in cli("status", "--db", db).error
 
 
 def test_no_rounds_yet(cli, empty_db):

@@ -80,12 +80,12 @@ def test_csv_holds_plain_seconds(cli, db):
 
 
 def test_every_resend_and_stale_answer_is_listed(cli, tmp_path):
-    incidents = [(1, 0, "resend")] * 30 + [(2, 0, "stale")]
+    incidents = [(1, 0, "resend")] * 30 + [(None, None, "unreadable"), (2, 0, "stale")]
     db = write_campaign(tmp_path / "c.db", incidents=incidents)
     text = cli("timings", "--db", db).out
-    assert "Incidents: 1 answer found stale, 30 resends." in text
+    assert "Incidents: 1 answer found stale, 30 resends, 1 unreadable reply." in text
     assert text.count("Synthetic resend in round 1.") == 30
-    (last,) = cli("timings", "--db", db, "--rounds", 2, "--json").json["incidents"]
+    (last,) = cli("timings", "--db", db, "--rounds", "2-", "--json").json["incidents"]
     assert (last["round"], last["run"], last["kind"]) == (2, 0, "stale")
 
 

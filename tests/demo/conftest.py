@@ -1,0 +1,1 @@
+from tests.report.conftest import cli, empty_db  # noqa: F401
