@@ -6,17 +6,17 @@ import sys
 import time
 
 from erisk_client.cli.main import main
-from erisk_client.versions import versions
 
 TOKEN = "Zq7invented0Token+ForTests4Only9xKp2Lm5Nv8B"
 
-versions()  # It is slow and cached, so the forks inherit it.
 _forks = multiprocessing.get_context("forkserver")
-
-
-def preload(*modules):
-    """Call this before the first command."""
-    _forks.set_forkserver_preload([__name__, "erisk_client.campaign.check", *modules])
+_forks.set_forkserver_preload(
+    [
+        *(__name__, "tests.warm", "erisk_client.api", "erisk_client.campaign.check"),
+        *("erisk_client.features.tfidf", "erisk_client.scorers.ss3", "scipy.linalg"),
+        *("pytest", "httpcore", "anyio._backends._asyncio", "sqlalchemy.dialects.sqlite"),
+    ]
+)
 
 
 def _child(arguments, environment, log, prepare):

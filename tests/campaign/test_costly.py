@@ -17,14 +17,12 @@ from erisk_client.lineup.parse import read_lineup
 from erisk_client.report.status import read_status, trouble
 from erisk_client.store.snapshot import snapshot
 from tests.campaign.harness import exported, query, rows, until
-from tests.processes import Command, preload
+from tests.processes import Command
 from tests.store.campaigns import zero_half
 
 CODE = Path(__file__).with_name("costly.py")
 PLAIN = {"kind": "threshold", "threshold": 0.9}
 REMEMBERING = {"kind": "history", "threshold": 0.3, "m": 2, "n": 3}
-
-preload("pytest", "httpcore", "anyio._backends._asyncio", "sqlalchemy.dialects.sqlite")
 
 
 @pytest.fixture

@@ -30,11 +30,9 @@ from erisk_client.lab.settings import Settings
 from erisk_client.lineup.models import Models
 from erisk_client.store.lock import is_running
 from tests.campaign.harness import assert_time_adds_up, exported, filed, query, run_campaign, until
-from tests.processes import TOKEN, Command, preload
+from tests.processes import TOKEN, Command
 
 DYING = partial(runpy.run_path, str(Path(__file__).with_name("dying.py")))
-
-preload("pytest", "httpcore", "anyio._backends._asyncio", "sqlalchemy.dialects.sqlite")
 
 
 @pytest.fixture
@@ -172,7 +170,7 @@ def test_a_post_that_outlives_its_killed_client_is_not_sent_again(run, corpus, e
 def test_max_time_ends_a_launch_as_try_again_and_the_next_goes_on(run, corpus, expected, db):
     lab = PracticeLab(corpus, kind="append", delay=0.4)
     with serving(lab) as base:
-        client = run(base, "--max-time", 2)
+        client = run(base, "--max-time", 1)
         assert client.wait() == 75
         assert "--max-time was reached" in client.output
         assert query(db, "SELECT outcome FROM attempts WHERE run >= 0 AND outcome != 'ok'") == []
@@ -181,13 +179,18 @@ def test_max_time_ends_a_launch_as_try_again_and_the_next_goes_on(run, corpus, e
         assert filed(base) == expected
 
 
+def log_to_a_full_disk():
+    os.dup2(os.open("/dev/full", os.O_WRONLY), 2)
+
+
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
-def test_a_log_on_a_full_disk_changes_no_exit_code(quick_models, corpus, db):
-    with serving(PracticeLab(corpus, delay=0.4)) as base, Path("/dev/full").open("w") as full:
-        options = ["--models", quick_models, "--server", base, "--db", db, "--max-time", "0.1"]
-        command = [sys.executable, "-m", "erisk_client", "run", *options]
-        done = subprocess.run(command, env=os.environ | {"ERISK_TOKEN": TOKEN}, stderr=full)
-    assert done.returncode == 75
+def test_a_log_on_a_full_disk_changes_no_exit_code(run, corpus):
+    with serving(PracticeLab(corpus, delay=0.4)) as base:
+        assert run(base, "--max-time", 0.1, prepare=log_to_a_full_disk).wait() == 75
+    # Unlike a fork, a whole interpreter flushes its streams as it ends.
+    command = [sys.executable, "-m", "erisk_client", "run", "--max-time", "0"]
+    with open("/dev/full", "w") as full:
+        assert subprocess.run(command, stderr=full).returncode == 2
 
 
 def test_sigterm_ends_the_wait_for_a_database_that_another_program_has_locked(run, corpus, db):
