@@ -25,7 +25,6 @@ from erisk_client.data.corpus import Corpus
 from erisk_client.lab.practice.faults import Fault, Faults
 from erisk_client.lab.practice.hosting import serving
 from erisk_client.lab.practice.server import PracticeLab
-from erisk_client.lab.protocols import Kind
 from erisk_client.lab.settings import Settings
 from erisk_client.lineup.models import Models
 from erisk_client.store.lock import is_running
@@ -44,32 +43,39 @@ def run(tmp_path, quick_models, db):
     return start
 
 
-@pytest.mark.parametrize("kind", Kind)
-def test_a_kill_at_any_step_and_again_in_recovery_changes_nothing(
-    run, corpus, models, kind, tmp_path
-):
+def test_a_kill_at_any_step_and_again_in_recovery_changes_nothing(run, corpus, models, tmp_path):
     """Each step of a launch that answers the last round gets a campaign of its own."""
     two_rounds = Corpus({subject: history[:2] for subject, history in corpus.histories.items()})
     replay(two_rounds, models, tmp_path / "replay.db")
-    expected, left = exported(tmp_path / "replay.db"), set()
-    with serving(PracticeLab(two_rounds, runs=2, kind=kind)) as base:
+    expected, lab = exported(tmp_path / "replay.db"), PracticeLab(two_rounds, runs=2)
+
+    def kill_and_resume(step, kind):
+        """The statuses that the kill left, or None if the launch has no such step."""
+        token, db, lab.kind = f"{kind}{step}", tmp_path / f"{kind}{step}.db", kind
+        settings = Settings(base, token, retry_wait=0.01, settle=0.02)
+        dying = partial(run, base, db=db, prepare=DYING, ERISK_TOKEN=token, ERISK_SETTLE="0.02")
+        run_campaign(models, settings, db, max_rounds=1)
+        if (code := dying(DIE_AT=str(step)).wait()) == 0:
+            return None
+        assert code == -signal.SIGKILL
+        assert not is_running(db)
+        statuses = tuple(s for (s,) in query(db, "SELECT status FROM deliveries WHERE round"))
+        # A second doubt in a round is beyond the rule's limit on an append server.
+        if "in doubt" in statuses and (kind != "append" or "new" not in statuses):
+            dying(DIE_AT=str(5 + step % 4 * 2)).wait()
+        assert run_campaign(models, settings, db).finished
+        assert filed(base, token) == exported(db) == expected, (step, kind)
+        assert_time_adds_up(db)
+        return statuses
+
+    left = set()
+    with serving(lab) as base:
         for step in itertools.count(1):
-            token, db = f"team{step}", tmp_path / f"{step}.db"
-            settings = Settings(base, token, retry_wait=0.01, settle=0.02)
-            dying = partial(run, base, db=db, prepare=DYING, ERISK_TOKEN=token, ERISK_SETTLE="0.02")
-            run_campaign(models, settings, db, max_rounds=1)
-            if (code := dying(DIE_AT=str(step)).wait()) == 0:
+            if (statuses := kill_and_resume(step, "append")) is None:
                 break
-            assert code == -signal.SIGKILL
-            assert not is_running(db)
-            statuses = tuple(s for (s,) in query(db, "SELECT status FROM deliveries WHERE round"))
-            # A second doubt in a round is beyond the rule's limit on an append server.
-            if "in doubt" in statuses and (kind != "append" or "new" not in statuses):
-                dying(DIE_AT=str(3 + step % 4 * 2)).wait()
             left.add(statuses)
-            assert run_campaign(models, settings, db).finished
-            assert filed(base, token) == exported(db) == expected, step
-            assert_time_adds_up(db)
+            if "in doubt" in statuses:  # Only then can an answer be sent twice.
+                assert kill_and_resume(step, "reject") and kill_and_resume(step, "overwrite")
     # Run 0 goes last in the first round after the one in which a launch began with it.
     assert {(), ("new", "new"), ("new", "in doubt"), ("in doubt", "delivered")} < left
 
@@ -189,7 +195,7 @@ def test_a_log_on_a_full_disk_changes_no_exit_code(run, corpus):
         assert run(base, "--max-time", 0.1, prepare=log_to_a_full_disk).wait() == 75
     # Unlike a fork, a whole interpreter flushes its streams as it ends.
     command = [sys.executable, "-m", "erisk_client", "run", "--max-time", "0"]
-    with open("/dev/full", "w") as full:
+    with Path("/dev/full").open("w") as full:
         assert subprocess.run(command, stderr=full).returncode == 2
 
 

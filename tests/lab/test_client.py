@@ -253,6 +253,8 @@ def test_certificates_are_verified(tmp_path, monkeypatch):
         "https://lab.invalid:port",
         "https://lab..invalid",
         "https://me:secret@lab.invalid",
+        "https://:secret@lab.invalid",
+        "https://lab.invalid/t1#part",
         "https://lab.invalid/t1/getwritings",
         f"https://lab.invalid/t1/{TOKEN}",
         f"https://lab.invalid/t1?token={TOKEN[:9]}",

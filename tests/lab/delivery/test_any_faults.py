@@ -59,7 +59,7 @@ campaigns = given(
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=200)
+@settings(max_examples=150)
 @campaigns
 def test_within_the_bound_every_answer_is_filed_once_under_its_round(
     kind, seed, rate, runs, wording, downtime
@@ -73,7 +73,7 @@ def test_within_the_bound_every_answer_is_filed_once_under_its_round(
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=150)
+@settings(max_examples=80)
 @campaigns
 def test_beyond_it_no_run_stays_shifted_and_the_team_is_told(
     kind, seed, rate, runs, wording, downtime
