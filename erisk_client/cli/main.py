@@ -9,7 +9,7 @@ from typing import Annotated, Any, TextIO
 import typer
 from typer.core import TyperGroup
 
-from erisk_client.cli import campaign, corpus, pan, reports, serve, training
+from erisk_client.cli import campaign, corpus, pan, reports, training
 from erisk_client.errors import EriskError, InputError
 from erisk_client.terminal import printable
 
@@ -61,7 +61,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in (training, campaign, serve, reports):
+for module in (training, campaign, reports):
     app.add_typer(module.app)
 app.add_typer(corpus.app, name="corpus")
 app.add_typer(pan.app, name="pan")

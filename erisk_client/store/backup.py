@@ -9,7 +9,7 @@ from erisk_client.errors import EriskError, InputError
 from erisk_client.files import OWNER_ONLY, check_output, replacing
 from erisk_client.store import schema
 from erisk_client.store.connect import connect, driver_of, open_reading, read_consistently
-from erisk_client.store.disk import belongs_to, beside, translated
+from erisk_client.store.disk import belongs_to, beside, has_log, translated
 from erisk_client.store.lock import is_running
 from erisk_client.store.migrations import add_mark, remove_mark
 
@@ -18,15 +18,11 @@ def back_up(db: Path, out: Path, force: bool = False) -> None:
     """Copy a campaign, running or not. With `force`, `out` is replaced once the copy is whole."""
     if belongs_to(db, out):
         raise InputError(f"{out} belongs to the campaign itself; choose another name")
-    if not out.parent.is_dir():
-        raise InputError(f"{out.parent}: no such folder")
     check_output(out, force)
     if is_running(out):
         raise InputError(f"{out}: a client is running it; choose another name")
-    for ending in ("-wal", "-journal"):
-        # SQLite would apply it to the copy.
-        if beside(out, ending).exists() and beside(out, ending).stat().st_size:
-            raise InputError(f"{out}{ending} is another database's log; choose another name")
+    if has_log(out) or beside(out, "-journal").exists():  # SQLite would apply it to the copy.
+        raise InputError(f"{out}: has a -wal or -journal file beside it; choose another name")
     with open_reading(db) as connection, replacing(out) as draft:
         driver = driver_of(connection)
         read_consistently(driver, db, lambda: _fill(draft, driver, out))

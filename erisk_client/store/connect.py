@@ -7,9 +7,9 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from sqlalchemy import Connection, StaticPool, create_engine, event
+from sqlalchemy import Connection, ExceptionContext, StaticPool, create_engine, event
 
 from erisk_client.errors import InputError
 from erisk_client.retry import Retries, retry
@@ -27,7 +27,7 @@ from erisk_client.store.disk import (
     translated,
 )
 from erisk_client.store.lock import is_running, may_look_stale
-from erisk_client.store.migrations import format_of, has_mark, stand_in_for_later_tables, tables_in
+from erisk_client.store.migrations import format_of, has_mark, tables_in
 from erisk_client.terminal import note
 
 T = TypeVar("T")
@@ -56,25 +56,22 @@ def connect(path: Path, *options: str) -> sqlite3.Connection:
     )
 
 
-@contextmanager
-def wrapped(driver: sqlite3.Connection) -> Iterator[Connection]:
+def wrapped(driver: sqlite3.Connection) -> Connection:
+    def stay_connected(error: ExceptionContext) -> None:
+        # Or Ctrl+C during a statement would close the connection before we say why we stopped.
+        error.is_disconnect = False
+
     engine = create_engine(
         "sqlite://", creator=lambda: driver, poolclass=StaticPool, hide_parameters=True
     )
-    event.listen(engine, "handle_error", _stay_connected)
-    with engine.connect() as connection:
-        yield connection
+    event.listen(engine, "handle_error", stay_connected)
+    return engine.connect()
 
 
 def driver_of(connection: Connection) -> sqlite3.Connection:
     driver = connection.connection.driver_connection
     assert isinstance(driver, sqlite3.Connection)
     return driver
-
-
-def _stay_connected(error: Any) -> None:
-    """Or Ctrl+C during a statement would close the connection, before we can say why we stopped."""
-    error.is_disconnect = False
 
 
 @contextmanager
@@ -105,8 +102,10 @@ def connect_reading(path: Path) -> Iterator[Connection]:
         raise InputError(f"{path}: holds no campaign yet")
     if has_log(path) and not is_running(path):
         check_log_fits(path)
+    # A dead client can leave a log that a reader cannot take in where it lies.
+    left = beside(path, "-journal").exists() or (has_log(path) and is_shared(path))
     with ExitStack() as stack:
-        copy = stack.enter_context(_private_copy(path)) if _needs_recovery(path) else None
+        copy = stack.enter_context(_private_copy(path)) if left and not is_running(path) else None
         # A client that has started meanwhile may have spoilt the copy, and will fix the file.
         if copy and not is_running(path):
             driver = connect(copy, "mode=rw")
@@ -145,21 +144,18 @@ def warn_if_log_is_missing(driver: sqlite3.Connection, path: Path) -> bool:
 
 def check_outline(driver: sqlite3.Connection, path: Path) -> None:
     """Refuse damage that no row's checksum would show: to a column's name, or to a table's end."""
-    present = set()
     for name, table in schema.metadata.tables.items():
         columns = [column[1] for column in driver.execute(f"PRAGMA main.table_info({name})")]
         if columns and columns != table.c.keys():
             raise damaged_file(path)
-        if columns:
-            present.add(table)
-    if schema.checksums not in present:
+    if "checksums" not in tables_in(driver):
         return
-    for table in (schema.subjects, schema.rounds):
+    for name, key in [("subjects", "id"), ("rounds", "number")]:
         query = (
-            f"SELECT coalesce((SELECT max({table.c[0].name}) FROM main.{table.name}), -1)"
-            " < (SELECT max(number) FROM main.checksums WHERE source = ?)"
+            f"SELECT coalesce((SELECT max({key}) FROM main.{name}), -1)"
+            f" < (SELECT max(number) FROM main.checksums WHERE source = '{name}')"
         )
-        if driver.execute(query, [table.name]).fetchone()[0]:
+        if driver.execute(query).fetchone()[0]:
             raise damaged_file(path)
 
 
@@ -173,33 +169,31 @@ def _retry_reading(path: Path, attempt: Callable[[], T]) -> T:
 
 
 def _take_snapshot(driver: sqlite3.Connection, path: Path) -> None:
+    """With a write-ahead log, an open transaction is one, and holds nobody up.
+
+    With a rollback journal it would hold the writer up. So the small tables are copied to temporary
+    ones, which SQLite prefers to the file's. Rounds are only ever added to the large ones.
+    """
+
+    def prepare() -> None:
+        if not format_of(driver, path) or not driver.execute("SELECT 1 FROM campaign").fetchall():
+            is_bare = not has_log(path) and not is_running(path) and is_in_log_mode(path)
+            hint = f"; if it is a copy, {path.name}-wal is missing beside it" if is_bare else ""
+            raise InputError(f"{path}: holds no campaign yet{hint}")
+        check_outline(driver, path)
+        present = tables_in(driver)
+        for name, table in schema.metadata.tables.items():
+            if name not in present:  # A reader does not migrate, so an empty table stands in.
+                driver.execute(f"CREATE TEMP TABLE {name} ({', '.join(table.c.keys())})")
+            elif mode != "wal" and name not in _LARGE:
+                driver.execute(f"CREATE TEMP TABLE {name} AS SELECT * FROM main.{name}")
+
     (mode,) = _read_once(driver, path, lambda: driver.execute("PRAGMA journal_mode").fetchone())
     if mode == "wal":
-        driver.execute("BEGIN")  # Holds a snapshot, and nobody up.
-        _check_campaign(driver, path)
-        stand_in_for_later_tables(driver)
+        driver.execute("BEGIN")
+        prepare()
     else:
-        _read_once(driver, path, lambda: _copy_small_tables(driver, path))
-
-
-def _check_campaign(driver: sqlite3.Connection, path: Path) -> None:
-    if not format_of(driver, path) or not driver.execute("SELECT 1 FROM campaign").fetchall():
-        hint = ""
-        if not has_log(path) and not is_running(path) and is_in_log_mode(path):
-            hint = f"; if it is a copy, {path.name}-wal is missing beside it"
-        raise InputError(f"{path}: holds no campaign yet{hint}")
-    check_outline(driver, path)
-
-
-def _copy_small_tables(driver: sqlite3.Connection, path: Path) -> None:
-    """With a rollback journal, a long transaction would hold the writer up.
-
-    SQLite prefers a temporary table to the file's. Rounds are only ever added to the large ones.
-    """
-    _check_campaign(driver, path)
-    for name in tables_in(driver) & (schema.metadata.tables.keys() - _LARGE):
-        driver.execute(f"CREATE TEMP TABLE {name} AS SELECT * FROM main.{name}")
-    stand_in_for_later_tables(driver)
+        _read_once(driver, path, prepare)
 
 
 def _read_once(driver: sqlite3.Connection, path: Path, read: Callable[[], T]) -> T:
@@ -232,12 +226,6 @@ def _refresh(path: Path) -> None:
     SQLite must do the opening: closing any other handle would free this process's locks.
     """
     sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True).close()
-
-
-def _needs_recovery(path: Path) -> bool:
-    """Whether a dead client has left a log that a reader cannot take in where it lies."""
-    left = beside(path, "-journal").exists() or (has_log(path) and is_shared(path))
-    return left and not is_running(path)
 
 
 @contextmanager

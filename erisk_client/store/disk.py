@@ -119,11 +119,9 @@ def translated(path: Path) -> Iterator[None]:
     try:
         yield
     except (DBAPIError, sqlite3.Error) as error:
-        cause = error.orig if isinstance(error, DBAPIError) else error
-        failure = _failure(path, cause)
-        if failure is None:
-            raise
-        raise failure from None
+        if failure := _failure(path, error.orig if isinstance(error, DBAPIError) else error):
+            raise failure from None
+        raise
     except UnicodeDecodeError as error:
         # The driver cannot decode SQLite's complaint, which quotes the damaged bytes.
         if error.object.startswith(b"malformed database schema"):
@@ -135,11 +133,9 @@ def damaged_file(path: Path) -> DamagedError:
     return DamagedError(f"{path}: the database is damaged or cut short; restore a backup")
 
 
-def unwritable(path: Path, error: OSError) -> NeedsPersonError:
-    return NeedsPersonError(
-        f"{path}: cannot be written: {error.strerror}. {_NOTHING_LOST}: fix that and run the"
-        " same command"
-    )
+def unwritable(path: Path, cause: str | None) -> NeedsPersonError:
+    advice = f"{_NOTHING_LOST}: fix that and run the same command"
+    return NeedsPersonError(f"{path}: cannot be written: {cause}. {advice}")
 
 
 def _failure(path: Path, cause: BaseException | None) -> EriskError | None:
@@ -159,22 +155,12 @@ def _failure(path: Path, cause: BaseException | None) -> EriskError | None:
     if name.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_PERM")):
         return InputError(f"{path}: {cause}; check its and its folder's owner")
     if name in ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE"):
-        return NeedsPersonError(
-            f"{path}: the disk is full. {_NOTHING_LOST}: free some space and run the same command"
-        )
+        return unwritable(path, "the disk is full")
     if name in ("SQLITE_IOERR_WRITE", "SQLITE_IOERR_FSYNC"):
-        return NeedsPersonError(
-            f"{path}: a write failed ({name}): a quota is used up, or the disk is full, failing"
-            f" or disconnected. {_NOTHING_LOST}: check the disk and run the same command"
-        )
+        return unwritable(path, f"a quota is used up, or the disk is full or failing ({name})")
+    again = f"({name}). {_NOTHING_LOST}: run the same command, and check the disk if it recurs"
     if name == "SQLITE_PROTOCOL" or name.endswith(("LOCK", "SHMOPEN", "SHMMAP")):
-        return TryAgainError(
-            f"{path}: the file system refused a lock ({name}). {_NOTHING_LOST}: run the same"
-            " command, and if it happens again, ask whoever looks after the disk"
-        )
+        return TryAgainError(f"{path}: the file system refused a lock {again}")
     if name.startswith("SQLITE_IOERR"):
-        return TryAgainError(
-            f"{path}: the disk did not answer ({name}); it may be failing or disconnected."
-            f" {_NOTHING_LOST}: run the same command once it is back"
-        )
+        return TryAgainError(f"{path}: the disk did not answer {again}")
     return None

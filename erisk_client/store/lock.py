@@ -27,6 +27,7 @@ from erisk_client.terminal import note
 RENEW_SECONDS = 1.0
 LAPSE_SECONDS = 60.0
 _CLAIM_BYTES = 1024
+_IN_USE = "another client is running this campaign"
 
 
 class Holder(msgspec.Struct):
@@ -87,7 +88,7 @@ def claiming(db: Path) -> Iterator[Claim]:
                 # Long enough to outlast a glance by `is_running`, or a client that was just killed.
                 stack.enter_context(_lock(db).acquire(timeout=1))
             except Timeout:
-                raise _refusal(db, None) from None
+                raise TryAgainError(f"{db}: {_IN_USE}; stop it first") from None
             lock = _lock_inode(db)
         _wait_until_free(db, shared)
         claim, done = Claim(db, lock), threading.Event()
@@ -142,7 +143,7 @@ def _wait_until_free(db: Path, shared: bool) -> None:
         if latest and latest.released:
             return
         if latest and latest != holder:
-            raise _refusal(db, latest)
+            raise TryAgainError(f"{db}: {_IN_USE} (process {latest.process} on {latest.host})")
 
 
 def _has_ended(db: Path, holder: Holder) -> bool:
@@ -152,11 +153,6 @@ def _has_ended(db: Path, holder: Holder) -> bool:
     if holder.lock is not None and holder.lock == _lock_inode(db) and not is_shared(db):
         return True
     return holder.process_table == _process_table() and not psutil.pid_exists(holder.process)
-
-
-def _refusal(db: Path, holder: Holder | None) -> TryAgainError:
-    where = f" (process {holder.process} on {holder.host})" if holder else ""
-    return TryAgainError(f"{db}: another client is running this campaign{where}; stop it first")
 
 
 def _holder(db: Path) -> Holder | None:

@@ -44,14 +44,6 @@ def format_of(driver: sqlite3.Connection, path: Path) -> int:
     return int(found)
 
 
-def stand_in_for_later_tables(driver: sqlite3.Connection) -> None:
-    """A reader does not migrate. It gets an empty temporary table for each that the file lacks."""
-    present = tables_in(driver)
-    for name, table in schema.metadata.tables.items():
-        if name not in present:
-            driver.execute(f"CREATE TEMP TABLE {name} ({', '.join(table.c.keys())})")
-
-
 def tables_in(driver: sqlite3.Connection) -> set[str]:
     query = "SELECT name FROM main.sqlite_master WHERE type = 'table'"
     return {name for (name,) in driver.execute(query)}

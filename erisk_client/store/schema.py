@@ -211,22 +211,20 @@ class Checked(NamedTuple):
 
     columns: slice
     """Those that the checksum covers."""
-    has_part: bool
-    """Whether the second column is part of the key."""
     row: str
     """What one row is, for people."""
 
 
 # SQLite itself checks no content, so each row that an answer depends on has a checksum.
 CHECKED = {
-    subjects: Checked(slice(1, 2), False, "the name of subject number {number}"),
-    rounds: Checked(slice(3, 4), False, "the list of who wrote in round {number}"),
-    writings: Checked(slice(1, 2), False, "the writings of round {number}"),
-    state: Checked(slice(1, 2), False, "the state of subject number {number}"),
-    counts: Checked(slice(2, 3), True, "the term counts of {part!r} in round {number}"),
-    memories: Checked(slice(2, 3), True, "what {part!r} kept of subject number {number}"),
-    scores: Checked(slice(2, 3), True, "the scores of {part!r} in round {number}"),
-    answers: Checked(slice(2, 5), True, "the answer of run {part} in round {number}"),
+    subjects: Checked(slice(1, 2), "the name of subject number {number}"),
+    rounds: Checked(slice(3, 4), "the list of who wrote in round {number}"),
+    writings: Checked(slice(1, 2), "the writings of round {number}"),
+    state: Checked(slice(1, 2), "the state of subject number {number}"),
+    counts: Checked(slice(2, 3), "the term counts of {part!r} in round {number}"),
+    memories: Checked(slice(2, 3), "what {part!r} kept of subject number {number}"),
+    scores: Checked(slice(2, 3), "the scores of {part!r} in round {number}"),
+    answers: Checked(slice(2, 5), "the answer of run {part} in round {number}"),
 }
 
 Key = tuple[int, str]
@@ -239,7 +237,7 @@ def add_checksums(driver: sqlite3.Connection, table: Table, rows: Iterable[Seque
 
 
 def checksums_of(table: Table, rows: Iterable[Sequence[Any]]) -> dict[Key, int]:
-    columns, has_part, _ = CHECKED[table]
+    columns, has_part = CHECKED[table].columns, len(table.primary_key) == 2
     return {(row[0], str(row[1]) if has_part else ""): _checksum(row[columns]) for row in rows}
 
 

@@ -110,7 +110,7 @@ def _claiming_file(path: Path) -> Iterator[Claim]:
                 _wait_for_true_size(path)
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.ESTALE):
-                raise unwritable(path, error) from None
+                raise unwritable(path, error.strerror) from None
             raise InputError(f"{path}: cannot be written: {error.strerror}") from None
         yield claim
 
@@ -122,7 +122,7 @@ def _check_still_ours(opened: Mapping[Path, os.stat_result], claim: Claim) -> No
         except FileNotFoundError:
             in_place = False
         except OSError as error:
-            raise unwritable(file, error) from None
+            raise unwritable(file, error.strerror) from None
         if not in_place:
             raise MovedError(
                 f"{file}: was deleted, renamed or replaced while the campaign ran,"
@@ -244,15 +244,11 @@ class Writer(Reader):
         if table in schema.CHECKED:
             schema.add_checksums(self._driver, table, rows)
 
-    def drop(self, table: Table, part: str | int | None = None) -> None:
-        """Delete a checked table's rows: those of one part or run, or else all."""
-        checksum = schema.checksums.c
-        rows, checksums = delete(table), delete(schema.checksums)
-        if part is not None:
-            rows = rows.where(table.c[1] == part)
-            checksums = checksums.where(checksum.part == str(part))
-        self.connection.execute(rows)
-        self.connection.execute(checksums.where(checksum.source == table.name))
+    def drop(self, table: Table, part: str | int) -> None:
+        """Delete one part's or one run's rows from a checked table."""
+        self.connection.execute(delete(table).where(table.c[1] == part))
+        checksums = delete(schema.checksums).filter_by(source=table.name, part=str(part))
+        self.connection.execute(checksums)
 
     def claim(self, identity: Identity, models: str, runs: list[dict[str, Any]]) -> None:
         source = (identity.source, identity.protocol, identity.credential())

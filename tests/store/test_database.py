@@ -178,6 +178,8 @@ def test_a_backup_is_not_spoilt_by_the_log_of_the_file_that_it_replaced(db, writ
     for opening in (open_reading, open_writing):
         with pytest.raises(InputError, match="-wal belongs to"), opening(restored):
             pass
+    with pytest.raises(InputError, match="-wal or -journal file beside it"):
+        back_up(db, restored, force=True)
     Path(log).unlink()
     with open_writing(restored) as connection:
         assert_holds_one_round(connection, restored)
