@@ -6,7 +6,6 @@ What a cache has read stays in memory, so bulky work is spread over several.
 """
 
 import os
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -81,7 +80,11 @@ class Cache:
         try:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with open(self._path, "ab", opener=for_owner) as file:
-                _lock_until_closed(file)
+                # On a network disk, only a lock keeps two machines from appending at one place.
+                with suppress(ImportError, OSError):  # Windows and some disks have none.
+                    import fcntl
+
+                    fcntl.lockf(file, fcntl.LOCK_EX)
                 yield file
         except OSError as error:
             raise NeedsPersonError(
@@ -134,15 +137,6 @@ def _replies_in(folder: Path) -> Cache:
             with replies._appending() as file:
                 file.write(path.read_bytes())
     return replies
-
-
-def _lock_until_closed(file: BinaryIO) -> None:
-    """On a network disk, only a lock keeps two machines from appending at the same place."""
-    if sys.platform != "win32":
-        import fcntl
-
-        with suppress(OSError):  # Some disks have no locks.
-            fcntl.lockf(file, fcntl.LOCK_EX)
 
 
 def _checksum(key: str, value: bytes) -> int:

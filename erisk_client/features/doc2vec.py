@@ -14,7 +14,7 @@ from typing import IO, Any, ClassVar
 import numpy as np
 from scipy.special import expit
 
-from erisk_client.features.cleaning import ReadsWords, Words
+from erisk_client.features.cleaning import ReadsWords
 from erisk_client.model.arrays import Floats, Ints, Progress, compiled, in_chunks, inlined
 from erisk_client.model.feature import Vectors
 from erisk_client.model.inputs import Examples, Texts, progress_in
@@ -60,8 +60,10 @@ class Doc2vec(ReadsWords, Vectors):
         self.keep_below: Ints = model.wv.expandos["sample_int"].astype(np.uint32)
 
     def encode(self, source: Texts) -> Floats:
-        known, starts = self._known(self.words(source))
-        tables = self._tables
+        words, tables = self.words(source), self._tables
+        numbers = words.lookup(self._numbers)
+        known = numbers[numbers >= 0]
+        starts = words.starts - np.searchsorted(np.flatnonzero(numbers < 0), words.starts)
         vectors = np.zeros((len(starts) - 1, self.size), np.float32)
         infer = _inference(_padded_width(self.size))
 
@@ -101,27 +103,19 @@ class Doc2vec(ReadsWords, Vectors):
             )
         return model
 
-    def _known(self, words: Words) -> tuple[Ints, Ints]:
-        """The numbers of the words that are in the vocabulary, and where each text starts."""
-        numbers = words.lookup(self._numbers)
-        unknown = np.flatnonzero(numbers < 0)
-        return numbers[numbers >= 0], words.starts - np.searchsorted(unknown, words.starts)
-
-    def _noise(self) -> Ints:
-        """Negatives are drawn in proportion to frequency ** 0.75, by one look-up in this."""
-        shares = np.cumsum(self.frequencies**0.75)
-        slots = max(_NOISE_TABLE, 1 << (8 * len(shares)).bit_length())
-        noise = np.searchsorted(shares / shares[-1], (np.arange(slots) + 0.5) / slots)
-        return noise.astype(np.uint16 if len(shares) < 1 << 16 else np.uint32)
-
     @cached_property
     def _numbers(self) -> dict[str, int]:
         return {word: number for number, word in enumerate(self.vocabulary)}
 
     @cached_property
     def _tables(self) -> tuple[Floats, Floats, Ints, Ints]:
+        # Negatives are drawn in proportion to frequency ** 0.75, by one look-up in `noise`.
+        shares = np.cumsum(self.frequencies**0.75)
+        slots = max(_NOISE_TABLE, 1 << (8 * len(shares)).bit_length())
+        noise = np.searchsorted(shares / shares[-1], (np.arange(slots) + 0.5) / slots)
+        noise = noise.astype(np.uint16 if len(shares) < 1 << 16 else np.uint32)
         inputs, outputs = _padded(self.word_vectors), _padded(self.output_vectors)
-        return inputs, outputs, np.array(self.keep_below), self._noise()
+        return inputs, outputs, np.array(self.keep_below), noise
 
 
 @cache

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from erisk_client.cache import Cache
-from erisk_client.data.text import Text, passages_of
+from erisk_client.data.text import passages_of
 from erisk_client.errors import EriskError
 from erisk_client.features import pretrained
 from erisk_client.features.pretrained import Model, Pretrained, Tokenizer
-from erisk_client.model.arrays import Floats, Ints, Progress, unwatched
+from erisk_client.model.arrays import Floats, Ints, unwatched
 from erisk_client.model.feature import Feature, Vectors
-from erisk_client.model.inputs import Examples, Texts, progress_in
+from erisk_client.model.inputs import Texts, progress_in
 from erisk_client.model.part import Origin, Size
 
 _AT_ONCE = 16_384  # Bounds the memory that tokens need.
@@ -45,28 +45,26 @@ class _SentenceModel(Model):
     def forward(self, inputs: dict[str, Any]) -> Any:
         return self.network(inputs)["sentence_embedding"][:, : self.network.truncate_dim]
 
-    def cuts_own_words(self, text: Text) -> bool:
-        """Whether the token limit could cut the subject's words before other people's."""
-        if self.is_static:
-            return False
-        # Context comes after the subject's words, where most tokenizers cut.
-        cuts_the_start = self.network.tokenizer.truncation_side == "left"
-        return text == "thread" or (text == "context" and cuts_the_start)
-
-    def prompt_tokens(self) -> int:
-        """How many a default prompt or a chat template adds to each text."""
+    def texts_of(self, source: Texts) -> Sequence[str]:
+        """Where the token limit could cut the subject's words, other people's are cut first."""
         network = self.network
+        if self.is_static:
+            return source.texts
+        if source.text == "context" and network.tokenizer.truncation_side != "left":
+            return source.texts  # Context comes after the subject's words.
+        # A default prompt or a chat template adds tokens to each text.
         prompt = network.prompts.get(network.default_prompt_name) or ""
         prepare = network.preprocess if hasattr(network, "preprocess") else network.tokenize
         bare = self.tokenizer.wrap(self.tokenizer.tokens(["a"])[0])
-        return max(len(prepare([prompt + "a"])["input_ids"][0]) - len(bare), 0)
+        taken = max(len(prepare([prompt + "a"])["input_ids"][0]) - len(bare), 0)
+        passages = (passages_of(writing, source.text) for writing in source.writings)
+        return [self.tokenizer.fit([each], taken) for each in passages]
 
     def by_library(self, texts: list[str]) -> Floats:
         if not self.is_static:
             texts = [self.tokenizer.as_text(text) for text in texts]
-        return np.asarray(
-            self.network.encode(texts, batch_size=len(texts), show_progress_bar=False)
-        )
+        vectors = self.network.encode(texts, batch_size=len(texts), show_progress_bar=False)
+        return np.asarray(vectors)
 
 
 class Embedder(Pretrained, Feature):
@@ -101,9 +99,8 @@ class Embedder(Pretrained, Feature):
         Only training uses the cache. In a campaign, a vector must follow from its round alone.
         """
         distinct = sorted(set(texts) - {""})
-        vectors: Floats = np.zeros(
-            (len(distinct) + 1, self.dimensions), np.float16 if unit_length else np.float32
-        )
+        kind = np.float16 if unit_length else np.float32
+        vectors: Floats = np.zeros((len(distinct) + 1, self.dimensions), kind)
         is_missing = np.ones(len(distinct), bool)
 
         def keep(rows: Ints, found: Floats) -> None:
@@ -111,7 +108,7 @@ class Embedder(Pretrained, Feature):
                 found = found / np.linalg.norm(found, axis=1, keepdims=True).clip(1e-12)
             vectors[rows], is_missing[rows] = found, False
 
-        folder = self._cache_folder(source)
+        folder = self._folder_in(source.cache) if source is not None and source.cache else None
         for rows, found in _kept_vectors(folder, distinct) if folder else ():
             keep(rows, found)
         progress = unwatched if source is None else source.progress
@@ -119,26 +116,20 @@ class Embedder(Pretrained, Feature):
         for start in progress_in(source)(range(0, len(missing), _AT_ONCE), "chunks to embed"):
             rows = missing[start : start + _AT_ONCE]
             chunk = [distinct[row] for row in rows]
-            found = self._embed(chunk, progress).astype(np.float32)
+            found = self._model.run(chunk, progress).astype(np.float32)
             keep(rows, found)
             if folder:
                 _keep_vectors(folder, chunk, found)
         row_of = {text: row for row, text in enumerate([*distinct, ""])}
         return vectors[[row_of[text] for text in texts]]
 
-    def _cache_folder(self, source: Texts | None) -> Path | None:
+    def _folder_in(self, cache: Path) -> Path:
         """Each model has a folder, which is named after its files."""
-        if not isinstance(source, Examples) or source.cache is None:
-            return None
         digest = hashlib.sha256()
-        for path in sorted(self.encoder.rglob("*")):
-            if path.is_file():
-                with path.open("rb") as file:
-                    digest.update(hashlib.file_digest(file, "sha256").digest())
-        return source.cache / "vectors" / digest.hexdigest()[:32]
-
-    def _embed(self, texts: list[str], progress: Progress) -> Floats:
-        return self._model.run(texts, self._batching, progress)
+        for path in sorted(filter(Path.is_file, self.encoder.rglob("*"))):
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        return cache / "vectors" / digest.hexdigest()[:32]
 
 
 class Embeddings(Embedder, Vectors):
@@ -151,13 +142,8 @@ class Embeddings(Embedder, Vectors):
     def encode(self, source: Texts) -> Floats:
         if source.text not in pretrained.MIXED_TEXTS:
             return self.embed(source.texts, source)
-        model = self._model
-        assert isinstance(model, _SentenceModel)
-        if not model.cuts_own_words(source.text):
-            return self.embed(source.texts, source)
-        taken = model.prompt_tokens()
-        passages = (passages_of(writing, source.text) for writing in source.writings)
-        return self.embed([model.tokenizer.fit([each], taken) for each in passages], source)
+        assert isinstance(self._model, _SentenceModel)
+        return self.embed(self._model.texts_of(source), source)
 
 
 def _keep_vectors(folder: Path, texts: list[str], vectors: Floats) -> None:

@@ -81,10 +81,8 @@ class Encoder:
         for row, tokens in enumerate(batch):
             ids[row, : len(tokens)] = tokens
             mask[row, : len(tokens)] = 1
-        inputs = {
-            "input_ids": torch.from_numpy(ids).to(self._device),
-            "attention_mask": torch.from_numpy(mask).to(self._device),
-        }
+        arrays = {"input_ids": ids, "attention_mask": mask}
+        inputs = {name: torch.from_numpy(array).to(self._device) for name, array in arrays.items()}
         with torch.inference_mode():
             return self._forward(inputs).cpu().double().numpy()
 
@@ -103,11 +101,6 @@ def _usable(name: str) -> torch.device:
         raise InputError(
             f"{DEVICE_VARIABLE} is {name!r:.40}; give a device of torch's, such as cpu or cuda:1"
         ) from None
-    gpus = torch.cuda.device_count()
-    if chosen.type == "cuda" and (chosen.index or 0) >= gpus:
-        raise InputError(
-            f"{DEVICE_VARIABLE} is {name}, but torch {torch.__version__} sees {gpus} CUDA GPUs"
-        )
     try:
         # Only a computation shows whether torch has code for it.
         (torch.ones(1, device=chosen) + 1).item()

@@ -32,6 +32,9 @@ Precision = Literal["float32", "bfloat16"]
 AS_STORED = {"torch_dtype": "auto"}
 """Without this option, transformers 4 loads every network as float32."""
 
+REPORTING = {"ignore_mismatched_sizes": True, "output_loading_info": True}
+"""With these, `from_pretrained` also returns which weights were missing or of another size."""
+
 OURS, LIBRARY, SINGLE = "ours", "library", "single"
 """How texts are batched: by our encoder, by the library, or not at all."""
 
@@ -115,6 +118,7 @@ class Model:
     network: Any
     tokenizer: Tokenizer
     pad_id: int | None
+    batching = SINGLE
 
     def forward(self, inputs: dict[str, Any]) -> Any:
         """The rows for a batch of `input_ids` with their `attention_mask`."""
@@ -124,36 +128,39 @@ class Model:
         """The rows from one batch of the library's own call."""
         raise NotImplementedError
 
-    def run(self, texts: Sequence[str], batching: str, progress: Progress = unwatched) -> Floats:
-        if batching == OURS:
-            tokens = self.tokenizer.tokens(texts)
-            return self.encoder([self.tokenizer.wrap(own) for own in tokens], progress)
-
+    def run(self, texts: Sequence[str], progress: Progress = unwatched) -> Floats:
         from erisk_client.features.encoder import in_pieces
 
+        if self.batching == OURS:
+            return self.run_tokens(self.tokenizer.tokens(texts), progress)
         distinct = sorted(set(texts), key=lambda text: (len(text), text))
-        size = _LIBRARY_BATCH if batching == LIBRARY else 1
+        size = _LIBRARY_BATCH if self.batching == LIBRARY else 1
         rows: dict[str, Floats] = {}
         for start in progress(range(0, len(distinct), size), "batches"):
             batch = distinct[start : start + size]
             rows.update(zip(batch, in_pieces(self.by_library, batch), strict=True))
         return np.stack([rows[text] for text in texts])
 
+    def run_tokens(self, texts: list[list[int]], progress: Progress) -> Floats:
+        """The library takes no tokens. So where our padding would matter, each is run alone."""
+        return self._encoder([self.tokenizer.wrap(tokens) for tokens in texts], progress)
+
     def fastest_batching(self) -> str:
         """The fastest way that gives what the library gives for each text alone."""
-        expected = self.run(_TRIAL_TEXTS, SINGLE)
+        expected = self.run(_TRIAL_TEXTS)
         for batching in (OURS, LIBRARY):
+            self.batching = batching
             with suppress(Exception):  # However a faster way fails, the slower one is left.
-                found = self.run(_TRIAL_TEXTS, batching)
+                found = self.run(_TRIAL_TEXTS)
                 if found.shape == expected.shape and np.allclose(found, expected, 1e-4, 1e-5):
                     return batching
         return SINGLE
 
     @cached_property
-    def encoder(self) -> "Encoder":
+    def _encoder(self) -> "Encoder":
         from erisk_client.features.encoder import Encoder
 
-        return Encoder(self.network, self.forward, self.pad_id)
+        return Encoder(self.network, self.forward, self.pad_id if self.batching == OURS else None)
 
 
 class Pretrained(BuiltIn):
@@ -172,12 +179,10 @@ class Pretrained(BuiltIn):
         self.batching = self.load(on_trial=True).fastest_batching()
 
     @cached_property
-    def _batching(self) -> str:
-        return self.batching or self.load(on_trial=True).fastest_batching()
-
-    @cached_property
     def _model(self) -> Model:
-        return self.load()
+        model = self.load()
+        model.batching = self.batching or self.load(on_trial=True).fastest_batching()
+        return model
 
     @property
     def tolerance(self) -> float:
@@ -185,13 +190,9 @@ class Pretrained(BuiltIn):
         return 0.03 if self.precision == "bfloat16" else 1e-3
 
     def remarks(self) -> list[str]:
-        if self.batching not in (LIBRARY, SINGLE):
-            return []
-        how = "one text at a time" if self.batching == SINGLE else "in its own batches"
-        return [
-            "our fast path does not give this model's own results, "
-            f"so its library runs it, {how}. That is slower"
-        ]
+        how = {LIBRARY: "in its own batches", SINGLE: "one text at a time"}.get(self.batching)
+        cause = "our fast path does not give this model's own results"
+        return [f"{cause}, so its library runs it, {how}. That is slower"] if how else []
 
     def check_ready(self) -> None:
         require_extra()
@@ -295,9 +296,7 @@ def _merge_adapter(adapter: Path, origin: Origin, out: Path) -> None:
     kind: Any = transformers.AutoModel
     if heads or settings.task_type == "SEQ_CLS":
         kind = transformers.AutoModelForSequenceClassification
-    network, loaded = kind.from_pretrained(
-        base, config=config, ignore_mismatched_sizes=True, output_loading_info=True, **safely
-    )
+    network, loaded = kind.from_pretrained(base, config=config, **REPORTING, **safely)
     tokenizer = transformers.AutoTokenizer.from_pretrained(
         adapter if has_tokenizer(adapter) else base, **safely
     )
@@ -341,3 +340,14 @@ def has_tokenizer(folder: Path) -> bool:
 def misfits(loaded: dict[str, Any]) -> set[str]:
     """The weights that `from_pretrained` found in another size. Some versions add the sizes."""
     return {key if isinstance(key, str) else key[0] for key in loaded["mismatched_keys"]}
+
+
+def most_tokens(tokenizer: Any, network: Any) -> int:
+    """The longest text that the model can read."""
+    positions = getattr(network.config, "max_position_embeddings", -1)
+    if positions < 0:  # As in XLNet and T5, whose positions are relative.
+        return int(tokenizer.model_max_length)
+    table = getattr(getattr(network.base_model, "embeddings", None), "position_embeddings", None)
+    if (padding := getattr(table, "padding_idx", None)) is not None:
+        positions -= padding + 1  # RoBERTa counts its positions from there.
+    return int(min(tokenizer.model_max_length, positions))

@@ -28,6 +28,10 @@ from erisk_client.model.part import BuiltIn, Origin, Part, State
 _END = re.compile(r"(?<=[.!?…])\s+|(?<=[。！？])|\n")
 _MOST_WORDS = 40
 _AT_ONCE = 16_384
+_TOP = 3
+MAX_SYMPTOMS = 1000
+MAX_BYTES = 1 << 20
+_BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("symptoms/*.toml"))}
 
 
 def sentences_of(text: str) -> list[str]:
@@ -61,6 +65,8 @@ class Embedded:
     """Of length 1, in float16."""
     similarities: Floats
     """Sentences × symptoms."""
+    nearness: Floats
+    """Each sentence's similarity to the symptom that it is nearest to."""
     starts: Ints
     counts: Ints
     """For each writing, where its sentences start and how many there are."""
@@ -79,10 +85,6 @@ class Embedded:
             writings = spans.indices[first:end]
             yield ranges(self.starts[writings], self.counts[writings])
 
-    def nearness(self, sentences: Ints) -> Floats:
-        """Each one's similarity to the symptom that it is nearest to."""
-        return np.asarray(self.similarities[sentences].max(axis=1))
-
 
 class Match(NamedTuple):
     """A sentence, and the symptom whose description it is nearest to."""
@@ -94,7 +96,22 @@ class Match(NamedTuple):
     similarity: float
 
 
-class Sentences(Embedder, Representation):
+class _SumsUpSentences(Representation):
+    """Training and a round sum up in one way: by adding groups of sentences to rows of state."""
+
+    def add(self, embedded: Embedded, groups: Iterator[Ints], state: State) -> Floats:
+        raise NotImplementedError
+
+    def summarise(self, encoded: Embedded, spans: Sparse) -> Floats:
+        blank = self.summary_state().items()
+        state = {name: np.repeat([value], spans.shape[0], axis=0) for name, value in blank}
+        return self.add(encoded, encoded.by_span(spans), state)
+
+    def summary(self, stepped: Embedded, state: State) -> Floats:
+        return self.add(stepped, stepped.by_writing(), state)
+
+
+class Sentences(Embedder, _SumsUpSentences):
     """To a classifier, a history is a mean of its sentences, weighted by e^(focus · nearness)."""
 
     costly: ClassVar[bool] = True
@@ -116,26 +133,22 @@ class Sentences(Embedder, Representation):
     def matches(self, texts: Sequence[str]) -> list[Match]:
         """Every sentence of one subject's writings, the nearest to a symptom first."""
         embedded = self._embedded([Passage(text)] for text in texts)
+        writings = np.repeat(np.arange(len(texts)), embedded.counts).tolist()
         names = list(self.descriptions)
-        found = []
-        for writing, sentences in enumerate(embedded.by_writing()):
-            for at in sentences:
-                symptom = embedded.similarities[at].argmax()
-                similarity = float(embedded.similarities[at, symptom])
-                found.append(Match(writing, embedded.texts[at], names[symptom], similarity))
+        symptoms = [names[number] for number in embedded.similarities.argmax(axis=1)]
+        found = map(Match, writings, embedded.texts, symptoms, embedded.nearness.tolist())
         return sorted(found, key=lambda match: -match.similarity)
-
-    def summarise(self, encoded: Embedded, spans: Sparse) -> Floats:
-        return _means(*self._weighted_sums(encoded, encoded.by_span(spans)))
 
     def summary_state(self) -> Mapping[str, ArrayLike]:
         return {"sum": np.zeros(self.dimensions), "weight": 0.0}
 
-    def summary(self, stepped: Embedded, state: State) -> Floats:
-        sums, weights = self._weighted_sums(stepped, stepped.by_writing())
-        state["sum"] += sums
-        state["weight"] += weights
-        return _means(state["sum"], state["weight"])
+    def add(self, embedded: Embedded, groups: Iterator[Ints], state: State) -> Floats:
+        sums, totals = state["sum"], state["weight"]
+        for row, sentences in enumerate(groups):
+            weights = np.exp(self.focus * embedded.nearness[sentences].astype(float))
+            sums[row] += weights @ embedded.vectors[sentences]
+            totals[row] += weights.sum()
+        return np.asarray(sums / np.where(totals > 0, totals, 1)[:, None])
 
     def _embedded(
         self, writings: Iterable[Iterable[Passage]], source: Texts | None = None
@@ -154,20 +167,9 @@ class Sentences(Embedder, Representation):
         for start in range(0, len(sentences), _AT_ONCE):
             rows = slice(start, start + _AT_ONCE)
             similarities[rows] = vectors[rows].astype(float) @ self.symptom_vectors.T
+        own, nearness = np.array(is_own, bool), similarities.max(axis=1)
         places = np.array(starts[:-1], np.int64), np.diff(starts)
-        return Embedded(sentences, np.array(is_own, bool), vectors, similarities, *places)
-
-    def _weighted_sums(self, embedded: Embedded, groups: Iterator[Ints]) -> tuple[Floats, Floats]:
-        sums, totals = [], []
-        for sentences in groups:
-            weights = np.exp(self.focus * embedded.nearness(sentences).astype(float))
-            sums.append(weights @ embedded.vectors[sentences])
-            totals.append(weights.sum())
-        return np.array(sums), np.array(totals)
-
-
-def _means(sums: Floats, weights: Floats) -> Floats:
-    return np.asarray(sums / np.where(weights > 0, weights, 1)[:, None])
+        return Embedded(sentences, own, vectors, similarities, nearness, *places)
 
 
 class ReadsSentences(BuiltIn):
@@ -184,6 +186,11 @@ class ReadsSentences(BuiltIn):
         assert isinstance(sentences, Sentences)
         return sentences
 
+    def encode(self, source: Texts) -> Embedded:
+        """What that feature made of the writings."""
+        embedded: Embedded = source[self.feature]
+        return embedded
+
 
 def highest(values: Floats, count: int) -> Floats:
     """The `count` highest along the first axis, ascending; -inf stands for any that are missing."""
@@ -191,17 +198,11 @@ def highest(values: Floats, count: int) -> Floats:
     return np.sort(np.concatenate([missing, values]), axis=0)[-count:]
 
 
-def mean_of_present(values: Floats, axis: int) -> Floats:
-    """Leaves out the -inf of `highest`. With nothing left, the mean is 0."""
+def mean_of_present(values: Floats) -> Floats:
+    """Along the second axis, without the -inf of `highest`. With nothing left, the mean is 0."""
     present = np.isfinite(values)
-    sums = values.sum(axis=axis, where=present, dtype=float)
-    return np.asarray(sums / np.maximum(present.sum(axis=axis), 1))
-
-
-MAX_SYMPTOMS = 1000
-MAX_BYTES = 1 << 20
-
-_BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("symptoms/*.toml"))}
+    sums = values.sum(axis=1, where=present, dtype=float)
+    return np.asarray(sums / np.maximum(present.sum(axis=1), 1))
 
 
 def read_descriptions(given: str | list[str] | dict[str, str], origin: Origin) -> dict[str, str]:
@@ -244,42 +245,23 @@ def _checked(table: dict[str, str], source: str) -> dict[str, str]:
     return table
 
 
-_TOP = 3
-
-
-class Profile(ReadsSentences, Representation):
+class Profile(ReadsSentences, _SumsUpSentences):
     """For each symptom: the highest similarity, the mean of the top three, and the mean of all."""
-
-    def encode(self, source: Texts) -> Embedded:
-        embedded: Embedded = source[self.feature]
-        return embedded
-
-    def summarise(self, encoded: Embedded, spans: Sparse) -> Floats:
-        blank = {
-            name: np.repeat([value], spans.shape[0], axis=0)
-            for name, value in self.summary_state().items()
-        }
-        return _profiles(encoded, encoded.by_span(spans), blank)
 
     def summary_state(self) -> Mapping[str, ArrayLike]:
         symptoms = len(self.sentences.descriptions)
         top = np.full((_TOP, symptoms), -np.inf, np.float32)
         return {"top": top, "sum": np.zeros(symptoms), "count": 0}
 
-    def summary(self, stepped: Embedded, state: State) -> Floats:
-        return _profiles(stepped, stepped.by_writing(), state)
-
-
-def _profiles(embedded: Embedded, groups: Iterator[Ints], state: State) -> Floats:
-    """Adds each group of sentences to its row of the state."""
-    top = state["top"]
-    for row, sentences in enumerate(groups):
-        similarities = embedded.similarities[sentences]
-        top[row] = highest(np.concatenate([top[row], similarities]), _TOP)
-        state["sum"][row] += similarities.sum(axis=0, dtype=float)
-        state["count"][row] += len(sentences)
-    means = state["sum"] / np.maximum(state["count"], 1)[:, None]
-    return np.hstack([mean_of_present(top[:, -1:], axis=1), mean_of_present(top, axis=1), means])
+    def add(self, embedded: Embedded, groups: Iterator[Ints], state: State) -> Floats:
+        top = state["top"]
+        for row, sentences in enumerate(groups):
+            similarities = embedded.similarities[sentences]
+            top[row] = highest(np.concatenate([top[row], similarities]), _TOP)
+            state["sum"][row] += similarities.sum(axis=0, dtype=float)
+            state["count"][row] += len(sentences)
+        means = state["sum"] / np.maximum(state["count"], 1)[:, None]
+        return np.hstack([mean_of_present(top[:, -1:]), mean_of_present(top), means])
 
 
 _OTHERS_HANDICAP = 4
@@ -302,10 +284,6 @@ class Queue(ReadsSentences, Representation):
     """A classifier reads the mean of their vectors, and an `llm` or a `transformer` their text."""
 
     size: Annotated[int, Meta(ge=1, le=256)] = 8
-
-    def encode(self, source: Texts) -> Embedded:
-        embedded: Embedded = source[self.feature]
-        return embedded
 
     def initial_state(self) -> Mapping[str, ArrayLike]:
         return {
@@ -356,7 +334,7 @@ class Queue(ReadsSentences, Representation):
 
 
 def _ranks(embedded: Embedded, sentences: Ints) -> Floats:
-    nearness = embedded.nearness(sentences)
+    nearness = embedded.nearness[sentences]
     return np.where(embedded.is_own[sentences], nearness, nearness - _OTHERS_HANDICAP)
 
 

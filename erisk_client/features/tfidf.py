@@ -70,7 +70,7 @@ class Tfidf(Terms, Representation):
         old, new = self._tf(before) * idfs, self._tf(before + counts.data) * idfs
         added = _like(counts, new - old)
         # new² - old² = (new - old) (new + old)
-        state["squared_norm"] += _row_sums(counts, added.data * (new + old))
+        state["squared_norm"] += row_sums(counts, added.data * (new + old))
         return Growth(
             added,
             np.sqrt(state["squared_norm"]),
@@ -102,7 +102,7 @@ class Tfidf(Terms, Representation):
     def weigh(self, counts: Sparse) -> Sparse:
         """Counts as tf-idf vectors of length 1."""
         weights = self._tf(counts.data) * self.idfs[counts.indices]
-        weights /= np.repeat(np.sqrt(_row_sums(counts, weights**2)), np.diff(counts.indptr))
+        weights /= np.repeat(np.sqrt(row_sums(counts, weights**2)), np.diff(counts.indptr))
         return _like(counts, weights)
 
     def _tf(self, counts: Ints) -> Ints | Floats:
@@ -116,7 +116,7 @@ def _like(matrix: Sparse, values: Floats) -> Sparse:
     return csr_matrix((values, matrix.indices, matrix.indptr), matrix.shape)
 
 
-def _row_sums(matrix: Sparse, values: Floats) -> Floats:
+def row_sums(matrix: Sparse, values: Floats) -> Floats:
     return np.asarray(_like(matrix, values).sum(axis=1)).ravel()
 
 

@@ -6,12 +6,12 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import nullcontext
 from functools import partial
 from threading import Semaphore
-from typing import Any, NotRequired, TypedDict, TypeVar, Unpack
+from typing import Annotated, Any, Required, TypedDict, TypeVar, Unpack
 
 import msgspec
 
@@ -22,6 +22,7 @@ from erisk_client.llm.chat import Answer, Chat, ChatSettings
 from erisk_client.llm.endpoint import ALLOWED_HOSTS, Variables
 from erisk_client.llm.replies import Form, Numbers
 from erisk_client.model.arrays import Progress
+from erisk_client.model.part import Positive
 from erisk_client.model.scorer import key_of
 from erisk_client.retry import current_retries, retry_async
 
@@ -37,16 +38,16 @@ _log = logging.getLogger(__name__)
 _chats: dict[str, Chat] = {}
 
 
-class Options(TypedDict):
-    model: str
-    system: NotRequired[str]
-    fields: NotRequired[Sequence[str] | None]
-    endpoint: NotRequired[str | None]
-    max_tokens: NotRequired[int | None]
-    params: NotRequired[Mapping[str, Any]]
-    concurrency: NotRequired[int]
-    timeout: NotRequired[float]
-    max_unusable: NotRequired[float]
+class Options(TypedDict, total=False):
+    model: Required[str]
+    system: str
+    fields: Sequence[str] | None
+    endpoint: str | None
+    max_tokens: int | None
+    params: dict[str, Any]
+    concurrency: Annotated[int, msgspec.Meta(ge=1)]
+    timeout: Positive
+    max_unusable: float
 
 
 def ask_llm(prompts: str | Iterable[str], **options: Unpack[Options]) -> Any:
@@ -135,7 +136,7 @@ async def _ask_all(
     finally:
         for worker in workers:
             worker.cancel()
-    chat.review(usage, is_first=False)
+    chat.review(usage)
     if calls := running_calls():
         calls.usage.update(usage)
     return answers
@@ -162,49 +163,39 @@ def _start_for_team(prompts: str | Iterable[str], options: Options) -> Future[An
     # In the caller's thread, since a generator of prompts may itself call `ask_llm`.
     listed = [prompts] if isinstance(prompts, str) else list(prompts)
     try:
-        _check(listed, options)
-        settings: dict[str, Any] = dict(options)
-        system, fields = settings.pop("system", ""), settings.pop("fields", None)
-        concurrency = settings.pop("concurrency", CONCURRENCY)
+        if unknown := options.keys() - Options.__annotations__.keys():
+            raise ValueError(f"there is no option {min(unknown)!r}")
+        if not all(isinstance(prompt, str) for prompt in listed):
+            raise ValueError("each prompt must be a string")
+        given: dict[str, Any] = dict(msgspec.convert(options, Options))
+        system, concurrency = given.pop("system", ""), given.pop("concurrency", CONCURRENCY)
+        fields, max_tokens = given.pop("fields", None), given.pop("max_tokens", None)
         form = Form() if fields is None else Numbers(fields)
-        chat_settings = ChatSettings(**settings)
+        settings = ChatSettings(**given)
     except ValueError as error:
         raise InputError(f"ask_llm: {error}") from None
 
+    async def find_chat() -> Chat:
+        """It keeps its connections and what it knows of the server, while the variables stay."""
+        variables = map(os.environ.get, [*Variables.of(settings.endpoint), ALLOWED_HOSTS])
+        key = key_of([os.getpid(), vars(settings), fields, max_tokens, *variables])
+        if key not in _chats:
+            _chats[key] = Chat(settings, form, max_tokens)
+        return _chats[key]
+
     async def ask() -> Any:
-        chat = await _retried(partial(_chat_for, chat_settings, form))
         whole = [_as_sent(prompt, form) for prompt in listed]
-        answers = await _ask_all(chat, system, whole, concurrency)
+        answers = await _ask_all(await _retried(find_chat), system, whole, concurrency)
         values = [answer.value or ("" if fields is None else {}) for answer in answers]
         return values[0] if isinstance(prompts, str) else values
 
     return _start(ask())
 
 
-def _check(prompts: list[str], options: Options) -> None:
-    if unknown := options.keys() - Options.__annotations__.keys():
-        raise ValueError(f"there is no option {min(unknown)!r}")
-    msgspec.convert(options, Options)
-    if not all(isinstance(prompt, str) for prompt in prompts):
-        raise ValueError("each prompt must be a string")
-    if options.get("concurrency", CONCURRENCY) < 1 or options.get("timeout", 1) <= 0:
-        raise ValueError("concurrency and timeout must be above 0")
-
-
 def _as_sent(prompt: str, form: Form) -> str:
     if not prompt.strip():
         return ""
     return "\n\n".join(filter(None, [_CONTROL_TOKEN.sub(r"\g<0> ", prompt), form.instruction]))
-
-
-async def _chat_for(settings: ChatSettings, form: Form) -> Chat:
-    """A chat keeps its connections and what it knows of the server, while the variables stay."""
-    variables = [*Variables.of(settings.endpoint), ALLOWED_HOSTS]
-    environment = [os.environ.get(variable) for variable in variables]
-    key = key_of([os.getpid(), vars(settings), form.instruction, environment])
-    if key not in _chats:
-        _chats[key] = Chat(settings, form)
-    return _chats[key]
 
 
 def _start(work: Coroutine[Any, Any, T]) -> Future[T]:

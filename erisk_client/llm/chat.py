@@ -6,15 +6,17 @@ import logging
 import math
 import time
 from collections import Counter, deque
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import field
+from typing import Annotated, Any, NamedTuple
 from weakref import WeakValueDictionary
+
+from msgspec import Meta
 
 from erisk_client.cache import Cache
 from erisk_client.errors import NeedsPersonError, TryAgainError
-from erisk_client.llm.endpoint import Endpoint, FaultError, RejectedError, Variables, with_reason
-from erisk_client.llm.replies import REFUSALS, Form, Reply, UnusableReplyError, find
+from erisk_client.llm.endpoint import Endpoint, FaultError, RejectedError, Variables, described
+from erisk_client.llm.replies import REFUSALS, Form, Json, Reply, UnusableReplyError, find
+from erisk_client.model.part import Configurable, Positive
 from erisk_client.model.scorer import UNUSABLE, key_of
 
 _MANY = 10
@@ -26,19 +28,17 @@ _OURS = ("model", "messages", "stream", "n", "max_tokens")
 _HARMLESS = [{"role": "user", "content": "Say hi in JSON."}]
 
 Messages = list[dict[str, str]]
+Failure = RejectedError | FaultError
 
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class ChatSettings:
+class ChatSettings(Configurable):
     model: str
     endpoint: str | None = None
-    max_tokens: int | None = None
-    """If it is not given, it suits the form of the answer, and grows for a model that reasons."""
-    params: Mapping[str, Any] = field(default_factory=dict)
-    timeout: float = 120.0
-    max_unusable: float = 0.2
+    params: dict[str, Any] = field(default_factory=dict)
+    timeout: Positive = 120.0
+    max_unusable: Annotated[float, Meta(ge=0, le=1)] = 0.2
 
     def __post_init__(self) -> None:
         Variables.of(self.endpoint)
@@ -57,12 +57,6 @@ class Answer(NamedTuple):
         return self.unusable in REFUSALS
 
 
-class _Unusable(NamedTuple):
-    why: UnusableReplyError
-    reply: Reply | None
-    cache: Cache
-
-
 class _Share(NamedTuple):
     """Of the replies that are unusable."""
 
@@ -73,8 +67,9 @@ class _Share(NamedTuple):
     def of(cls, usage: Counter[str]) -> "_Share":
         return cls(usage[UNUSABLE], usage["calls"] + usage["cached"])
 
-    def exceeds(self, most: float) -> bool:
-        return self.unusable / max(self.total, 1) > most
+    def exceeds(self, most: float, least: int = _MANY) -> bool:
+        """In a small round a few refusals make a large share, so it takes a `least` number too."""
+        return self.unusable >= least and self.unusable / self.total > most
 
 
 class Chat:
@@ -83,13 +78,14 @@ class Chat:
     All calls to `ask` must come from one event loop. Follow each round of them with `review`.
     """
 
-    def __init__(self, settings: ChatSettings, form: Form) -> None:
+    def __init__(self, settings: ChatSettings, form: Form, max_tokens: int | None) -> None:
+        """With no `max_tokens`, the limit suits the form, and grows for a model that reasons."""
         self._settings = settings
         self._form = form
-        self._model = _Model(settings, form)
+        self._model = _Model(settings, form, max_tokens)
         self._asking: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._unreviewed: dict[str, _Unusable] = {}
-        self._lately: deque[_Share] = deque()
+        self._unreviewed: dict[str, tuple[UnusableReplyError, Reply | None, Cache]] = {}
+        self._rounds: deque[_Share] = deque(maxlen=_LATELY)  # The latest first.
 
     async def ask(self, system: str, prompt: str, cache: Cache, usage: Counter[str]) -> Answer:
         """One attempt, which raises `TryAgainError` for a passing fault."""
@@ -107,30 +103,29 @@ class Chat:
     def stop_early_if_hopeless(self, usage: Counter[str]) -> None:
         """Spares the rest of a long round, such as a training corpus, that `review` would stop."""
         now = _Share.of(usage)
-        is_known = now.total >= _LATELY and now.unusable >= _MANY
-        if is_known and now.exceeds(self._settings.max_unusable):
-            self.review(usage, is_first=False)
+        if now.total >= _LATELY and now.exceeds(self._settings.max_unusable):
+            self.review(usage)
 
-    def review(self, usage: Counter[str], is_first: bool) -> None:
+    def review(self, usage: Counter[str], is_first: bool = False) -> None:
         """Stop if many of a round's replies were unusable, and warn of a few."""
         unreviewed, self._unreviewed = self._unreviewed, {}
-        now = _Share.of(usage)
-        lately = self._add_to_lately(now)
+        now, most = _Share.of(usage), self._settings.max_unusable
+        if now.total:
+            self._rounds.appendleft(now)
         if not now.unusable:
             return
-        account = self._account(now, usage, [each.why for each in unreviewed.values()])
-        most = self._settings.max_unusable
-        # In a small round a few refusals make a large share, and must not stop the campaign.
-        # But if the first round fails whole, so would all the others.
-        fails_whole = now.unusable == now.total and now.total >= (2 if is_first else 3)
-        are_many = (now.unusable >= _MANY or fails_whole) and now.exceeds(most)
-        if are_many or (lately.unusable >= _MANY and lately.exceeds(most)):
-            if not are_many:
-                account += f", which makes {lately.unusable} of the latest {lately.total}"
-            self._lately.clear()
-            raise NeedsPersonError(
-                f"{account}. Fix the prompt, the settings or the server, or raise max_unusable"
-            )
+        account = f"{now.unusable} of {now.total} replies from {self._settings.model} were unusable"
+        account += f" ({_causes(usage, [why for why, _, _ in unreviewed.values()])})"
+        # If a whole round fails, above all the first, so would the others.
+        fails_whole = now.unusable == now.total and now.exceeds(most, least=2 if is_first else 3)
+        are_many = fails_whole or now.exceeds(most)
+        if not are_many and (lately := self._lately()).exceeds(most):
+            account += f", which makes {lately.unusable} of the latest {lately.total}"
+            are_many = True
+        if are_many:
+            self._rounds.clear()
+            advice = "Fix the prompt, the settings or the server, or raise max_unusable"
+            raise NeedsPersonError(f"{account}. {advice}")
         _log.warning("%s", account)
         # Only now, so that a round that has stopped is asked about again once the server is fixed.
         for key, (_, reply, cache) in unreviewed.items():
@@ -138,85 +133,78 @@ class Chat:
                 cache.keep(key, json.dumps(reply).encode())
 
     async def _value(self, messages: Messages, cache: Cache, usage: Counter[str]) -> Any:
-        key = self._key(messages)
+        key = self._model.key(messages)
         if (kept := cache.get(key)) is not None:
             usage["cached"] += 1
             return self._form.read(Reply(*json.loads(kept)))
         if key in self._unreviewed:
             usage["cached"] += 1
-            raise self._unreviewed[key].why
+            raise self._unreviewed[key][0]
         reply = None
         try:
             reply = await self._model.reply(messages, usage)
-            key = self._key(messages)  # The reply may have come from another model than expected.
+            key = self._model.key(messages)  # Another model than expected may have replied.
             usage["calls"] += 1
             self._form.read(reply)
         except UnusableReplyError as why:
             usage["calls"] += reply is None
-            self._unreviewed[key] = _Unusable(why, reply, cache)
+            self._unreviewed[key] = why, reply, cache
             raise
         # Another process may have been first, and its reply is then the truth.
         kept = cache.keep(key, json.dumps(reply).encode())
         return self._form.read(Reply(*json.loads(kept)))
 
-    def _key(self, messages: Messages) -> str:
-        """The address is left out, so that a server can move."""
-        settings = self._settings
-        model = [settings.model, Variables.of(settings.endpoint).address, self._model.identity]
-        return key_of([model, messages, self._form.options, settings.max_tokens, settings.params])
-
-    def _add_to_lately(self, now: _Share) -> _Share:
+    def _lately(self) -> _Share:
         """The sum over the fewest latest rounds that hold `_LATELY` replies."""
-        if now.total:
-            self._lately.append(now)
-        total = sum(each.total for each in self._lately)
-        while self._lately and total - self._lately[0].total >= _LATELY:
-            total -= self._lately.popleft().total
-        return _Share(sum(each.unusable for each in self._lately), total)
+        unusable = total = 0
+        for each in self._rounds:
+            if total < _LATELY:
+                unusable, total = unusable + each.unusable, total + each.total
+        return _Share(unusable, total)
 
-    def _account(self, now: _Share, usage: Counter[str], errors: list[UnusableReplyError]) -> str:
-        reasons = {error.cause: error.reason for error in errors if error.reason}
-        causes = []
-        for name, count in sorted(usage.items()):
-            if name.startswith(f"{UNUSABLE}: "):
-                cause = name.removeprefix(f"{UNUSABLE}: ")
-                reason = f', as in "{reasons[cause]}"' if cause in reasons else ""
-                causes.append(f"{cause}: {count}{reason}")
-        replies = f"{now.unusable} of {now.total} replies from {self._settings.model}"
-        return f"{replies} were unusable ({'; '.join(causes)})"
+
+def _causes(usage: Counter[str], errors: list[UnusableReplyError]) -> str:
+    examples = {error.cause: f', as in "{error.reason}"' for error in errors if error.reason}
+    causes = []
+    for name, count in sorted(usage.items()):
+        if cause := name.partition(f"{UNUSABLE}: ")[2]:
+            causes.append(f"{cause}: {count}{examples.get(cause, '')}")
+    return "; ".join(causes)
 
 
 class _Model:
     """A model on a server. This finds out which it is, and which fields of a request it takes."""
 
-    def __init__(self, settings: ChatSettings, form: Form) -> None:
+    def __init__(self, settings: ChatSettings, form: Form, max_tokens: int | None) -> None:
         self._settings = settings
+        self._as_given = [form.options, max_tokens, settings.params]
         self._endpoint = Endpoint(settings.endpoint, settings.timeout)
         self._options = {"temperature": 0, **form.options}
         # An answer of one token is read from its probabilities, and more would not help.
         is_one_token = self._options["max_tokens"] == 1
-        self._may_reason = settings.max_tokens is None and not is_one_token
-        if settings.max_tokens is not None and not is_one_token:
-            self._options["max_tokens"] = settings.max_tokens
+        self._may_reason = max_tokens is None and not is_one_token
+        if max_tokens is not None and not is_one_token:
+            self._options["max_tokens"] = max_tokens
         if "max_completion_tokens" in settings.params:
             del self._options["max_tokens"]
         for name in settings.params:
             self._options.pop(name, None)
         self._options_work = False
         self._trying = asyncio.Lock()
-        self._listed: dict[str, Any] | None = None
+        self._listed: Json | None = None
         self._answered_as = settings.model
         self._identified_until = -math.inf
         self._faults: Counter[str] = Counter()
         self._context: int | None = None
 
-    @property
-    def identity(self) -> dict[str, Any]:
-        """What the server says that it runs when it is asked for this model."""
-        return self._listed or {"id": self._answered_as}
+    def key(self, messages: Messages) -> str:
+        """A reply's key has what the server says it runs, but no address, so that it can move."""
+        identity = self._listed or {"id": self._answered_as}
+        model = [self._settings.model, self._endpoint.variables.address, identity]
+        return key_of([model, messages, *self._as_given])
 
     async def identify(self, usage: Counter[str]) -> None:
-        """Bring `identity` up to date. A server with one model can be restarted with another."""
+        """Ask what the server runs. A server with one model can be restarted with another."""
         async with self._trying:
             if time.monotonic() < self._identified_until:
                 return
@@ -247,7 +235,7 @@ class _Model:
                 return await self.reply(messages, usage)
         return reply
 
-    async def _complete(self, messages: Messages, usage: Counter[str]) -> dict[str, Any]:
+    async def _complete(self, messages: Messages, usage: Counter[str]) -> Json:
         """A prompt that keeps failing while a harmless one is answered must not block the rest."""
         key = key_of(messages)
         is_last_try = self._faults[key] >= _FAULTS
@@ -266,14 +254,10 @@ class _Model:
         self._faults.pop(key, None)
         return completion
 
-    async def _send(
-        self, messages: Messages, options: dict[str, Any], usage: Counter[str]
-    ) -> dict[str, Any]:
-        request = {"model": self._settings.model, "messages": messages}
+    async def _send(self, messages: Messages, options: Json, usage: Counter[str]) -> Json:
+        request = {"model": self._settings.model, "messages": messages, **options}
         try:
-            completion = await self._endpoint.complete(
-                {**request, **options, **self._settings.params}
-            )
+            completion = await self._endpoint.complete(request | self._settings.params)
         except TryAgainError:
             if self._listed:  # The server may be restarting, and asking it again is free.
                 self._identified_until = -math.inf
@@ -307,9 +291,7 @@ class _Model:
                 self._options = options
                 return
 
-    def _adapted(
-        self, options: dict[str, Any], error: RejectedError | FaultError
-    ) -> dict[str, Any]:
+    def _adapted(self, options: Json, error: Failure) -> Json:
         options = dict(options)
         if "response_format" in error.reason and "response_format" in options:
             del options["response_format"]
@@ -326,24 +308,23 @@ class _Model:
             options.pop("response_format", None)
         return options
 
-    def _blame_the_set_up(self, error: RejectedError | FaultError) -> Exception:
-        failure = with_reason(
-            f"{error.cause} from the LLM, even for a harmless prompt", error.reason
-        )
+    def _blame_the_set_up(self, error: Failure) -> Exception:
         if isinstance(error, RejectedError):
-            return NeedsPersonError(f"{failure}; check the model's name and its settings")
-        if error.cause == "http 403":
-            return NeedsPersonError(f"{failure}; check {self._endpoint.variables.key}")
-        return error
+            suspect = "the model's name and its settings"
+        elif error.cause == "http 403":
+            suspect = self._endpoint.variables.key
+        else:
+            return error
+        failure = described(error.cause, error.reason)
+        return NeedsPersonError(f"{failure}, even for a harmless prompt; check {suspect}")
 
-    def _with_room_to_reason(self, options: dict[str, Any]) -> dict[str, Any]:
-        limits = (
-            options.keys() & {"max_tokens", "max_completion_tokens"} if self._may_reason else ()
-        )
-        return options | {name: max(options[name], _TOKENS_TO_REASON) for name in limits}
+    def _with_room_to_reason(self, options: Json) -> Json:
+        limits = options.keys() & {"max_tokens", "max_completion_tokens"}
+        raised = {name: max(options[name], _TOKENS_TO_REASON) for name in limits}
+        return options | raised if self._may_reason else options
 
     async def _check_read_whole(
-        self, messages: Messages, completion: dict[str, Any], usage: Counter[str]
+        self, messages: Messages, completion: Json, usage: Counter[str]
     ) -> None:
         """Ollama drops the start of a prompt that is too long, and tells only by its token count.
 
@@ -368,7 +349,7 @@ class _Model:
             )
 
 
-def _identity_among(models: list[dict[str, Any]], name: str) -> dict[str, Any] | None:
+def _identity_among(models: list[Json], name: str) -> Json | None:
     """A server's only model answers to any name. Its other facts tell models of one alias apart."""
     spellings = (name, f"{name}:latest", f"models/{name}")
     named = models if len(models) == 1 else [each for each in models if each["id"] in spellings]

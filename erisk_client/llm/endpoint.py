@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import httpx
 
 from erisk_client.errors import InputError, NeedsPersonError, TryAgainError
-from erisk_client.llm.replies import UnusableReplyError, find
+from erisk_client.llm.replies import Json, UnusableReplyError, find
 from erisk_client.retry import retry_after_seconds
 
 ALLOWED_HOSTS = "ERISK_LLM_ALLOW_HOST"
@@ -38,7 +38,7 @@ class FaultError(TryAgainError):
     """A failure that may be the server's, or may come of this one prompt."""
 
     def __init__(self, cause: str, reason: str = "", after: float | None = None) -> None:
-        super().__init__(with_reason(f"{cause} from the LLM", reason), after)
+        super().__init__(described(cause, reason), after)
         self.cause = cause
         self.reason = reason
 
@@ -52,9 +52,7 @@ class Variables(NamedTuple):
     @classmethod
     def of(cls, endpoint: str | None) -> "Variables":
         if endpoint is not None and not re.fullmatch(r"\w+", endpoint, re.ASCII):
-            raise ValueError(
-                'endpoint is a name such as "BIG", whose address goes in OPENAI_BASE_URL_BIG'
-            )
+            raise ValueError('endpoint is a name, such as "BIG" for OPENAI_BASE_URL_BIG')
         ending = f"_{endpoint.upper()}" if endpoint else ""
         return cls(f"OPENAI_BASE_URL{ending}", f"OPENAI_API_KEY{ending}")
 
@@ -64,9 +62,7 @@ class Endpoint:
         """Reads and checks the environment, and sends nothing."""
         self.variables = Variables.of(name)
         address = _address(self.variables)
-        is_private = _is_private(address.host, self.variables)
-        if not is_private:
-            _check_allowed(address, self.variables)
+        is_private = _check_host(address, self.variables.address)
         self._key = os.environ.get(self.variables.key, "").strip()
         if not self._key.isascii() or not self._key.isprintable():
             raise InputError(f"{self.variables.key} holds a character that no key has")
@@ -82,7 +78,7 @@ class Endpoint:
             trust_env=not is_private,
         )
 
-    async def models(self) -> list[dict[str, Any]]:
+    async def models(self) -> list[Json]:
         """The models that the server says it has. Some servers do not say."""
         try:
             response, body = await self._call("GET", "models")
@@ -95,7 +91,7 @@ class Endpoint:
             return []
         return [model for model in listed if isinstance(find(model, "id"), str)]
 
-    async def complete(self, request: dict[str, Any]) -> dict[str, Any]:
+    async def complete(self, request: Json) -> Json:
         """A chat completion that has at least one choice."""
         response, body = await self._call("POST", "chat/completions", json.dumps(request))
         choice = find(body, "choices", 0)
@@ -135,7 +131,7 @@ class Endpoint:
         except (ValueError, RecursionError):
             return response, body.decode(errors="replace")
 
-    def _failure(self, response: httpx.Response, error: Any, request: dict[str, Any]) -> Exception:
+    def _failure(self, response: httpx.Response, error: Any, request: Json) -> Exception:
         """Servers quote the key and the prompt in their errors, so neither is believed or shown."""
         private = " ".join([self._key, *(each["content"] for each in request["messages"])]).lower()
         message = _message_of(error)
@@ -150,9 +146,9 @@ class Endpoint:
             status = error["code"]  # A gateway had sent its 200 before the provider failed.
         cause = "an error" if status == 200 else f"http {status}"
         if status == 402 or says(_NO_CREDIT):
-            return NeedsPersonError(with_reason("the LLM's credit is used up", reason))
+            return NeedsPersonError(f"the credit is used up: {described(cause, reason)}")
         if status in _BUSY:
-            return TryAgainError(with_reason(f"{cause} from the LLM", reason), _pause(response))
+            return TryAgainError(described(cause, reason), _pause(response))
         if status in (200, 403, *_REJECTED) and says(_FILTERED):
             return RejectedError("content filter", reason)
         if status in _REJECTED:
@@ -161,12 +157,11 @@ class Endpoint:
             return FaultError(cause, reason, _pause(response))
         address, key = self.variables
         hints = {401: key, 404: f"the model's name, and that {address} ends as in /v1"}
-        failure = with_reason(f"{cause} from the LLM", reason)
-        return NeedsPersonError(f"{failure}; check {hints.get(status, address)}")
+        return NeedsPersonError(f"{described(cause, reason)}; check {hints.get(status, address)}")
 
 
-def with_reason(failure: str, reason: str) -> str:
-    return f"{failure} ({reason})" if reason else failure
+def described(cause: str, reason: str) -> str:
+    return f"{cause} from the LLM ({reason})" if reason else f"{cause} from the LLM"
 
 
 def _pause(response: httpx.Response) -> float:
@@ -207,35 +202,26 @@ def _address(variables: Variables) -> httpx.URL:
     if address.scheme not in ("http", "https") or not address.host or (address.port or 0) > 65535:
         raise InputError(f"{variables.address} is no address {example}")
     if address.userinfo or address.query:  # httpx logs addresses.
-        raise InputError(
-            f"{variables.address} must hold no password and no query; "
-            f"put the key in {variables.key}"
-        )
+        raise InputError(f"{variables.address} must hold no password or query; use {variables.key}")
     return address
 
 
-def _is_private(host: str, variables: Variables) -> bool:
-    """Whether every address of the host is this machine's, or on a private network."""
+def _check_host(address: httpx.URL, variable: str) -> bool:
+    """Refuses a public host that is not allowed. Returns whether all its addresses are private."""
+    host = address.host
+    is_allowed = host in os.environ.get(ALLOWED_HOSTS, "").lower().replace(",", " ").split()
     try:
         found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+        if not any(ipaddress.ip_address(place[0]).is_global for *_, place in found):
+            return True
     except (OSError, UnicodeError):
-        if _is_allowed(host):  # Perhaps only a proxy can look it up.
-            return False
-        raise TryAgainError(f"{variables.address}: the host {host} cannot be found") from None
-    return not any(ipaddress.ip_address(place[0]).is_global for *_, place in found)
-
-
-def _is_allowed(host: str) -> bool:
-    return host in os.environ.get(ALLOWED_HOSTS, "").lower().replace(",", " ").split()
-
-
-def _check_allowed(address: httpx.URL, variables: Variables) -> None:
-    if not _is_allowed(address.host):
+        if not is_allowed:  # If it is, perhaps only a proxy can look it up.
+            raise TryAgainError(f"{variable}: the host {host} cannot be found") from None
+    if not is_allowed:
         raise InputError(
-            f"{address.host} is outside your network, and would be sent people's posts. "
-            f"If your agreement with the lab permits that, set {ALLOWED_HOSTS}={address.host}"
+            f"{host} is outside your network, and would be sent people's posts. "
+            f"If your agreement with the lab permits that, set {ALLOWED_HOSTS}={host}"
         )
     if address.scheme != "https":
-        raise InputError(
-            f"{variables.address} must start with https:// for a host outside your network"
-        )
+        raise InputError(f"{variable} must start with https:// for a host outside your network")
+    return False

@@ -4,15 +4,12 @@ import json
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import field
-from typing import Annotated, Any, ClassVar
-
-from msgspec import Meta
+from typing import ClassVar
 
 from erisk_client.data.text import MARKS_EXPLAINED, Passage, fit
 from erisk_client.llm.chat import Chat, ChatSettings
 from erisk_client.llm.replies import MAX_NOTES, Form
-from erisk_client.model.part import BuiltIn, Count, Positive
+from erisk_client.model.part import BuiltIn, Count
 
 _LEAST_ROOM = 200  # Characters for the posts.
 _DEFAULT_TOKENS = 300
@@ -22,21 +19,16 @@ _SLOT = re.compile(r"\{(writings|notes)\}")
 _TOKEN_OPENING = re.compile(r"<(?=[|｜]|/?[A-Za-z][\w:]*[|>])|\[(?=/?[A-Z_]+\])")
 
 
-class Prompted(BuiltIn):
+class Prompted(ChatSettings, BuiltIn):
     """A part that puts posts into a prompt, and asks a chat model."""
 
     remote: ClassVar[bool] = True
     speed_settings: ClassVar[tuple[str, ...]] = ("concurrency", "timeout", "max_unusable")
 
-    model: str
     prompt: str
     system: str = ""
-    endpoint: str | None = None
     max_characters: Count = 8000
     max_tokens: Count = _DEFAULT_TOKENS
-    params: dict[str, Any] = field(default_factory=dict)
-    timeout: Positive = 120.0
-    max_unusable: Annotated[float, Meta(ge=0, le=1)] = 0.2
     refusal_score: float | None = None
 
     def __post_init__(self) -> None:
@@ -44,7 +36,7 @@ class Prompted(BuiltIn):
             raise ValueError("the prompt must hold {writings} once, where the posts go")
         if "{writings}" in self.system or "{notes}" in self.system:
             raise ValueError("{writings} and {notes} go in the prompt, not in system")
-        self._chat_settings()
+        ChatSettings.__post_init__(self)
         notes = self.prompt.count("{notes}") * MAX_NOTES
         least = len(self.system) + len(self._template()) + notes + _LEAST_ROOM
         if self.max_characters < least:
@@ -55,33 +47,26 @@ class Prompted(BuiltIn):
         raise NotImplementedError
 
     def check_ready(self) -> None:
-        self._chat = Chat(self._chat_settings(), self.form)
+        max_tokens = None if self.max_tokens == _DEFAULT_TOKENS else self.max_tokens
+        self._chat = Chat(self, self.form, max_tokens)
 
     def prompt_for(self, writings: Sequence[Sequence[Passage]], notes: str = "") -> str:
         """The prompt for these writings, oldest first, each as its passages."""
         limit = self.max_characters - len(self.system)
+        texts = ("\n".join(each.text for each in passages if each.own) for passages in writings)
+        own_words = [text for text in texts if text]
         if any(passage.mark for passages in writings for passage in passages):
             template = self._template(MARKS_EXPLAINED)
             if _room(template, notes, limit) < _LEAST_ROOM:
                 template = self._template()
             posts = fit(writings, _room(template, notes, limit), _length_as_lines)
-            if posts != _own_words(writings):
+            if posts != own_words:
                 return fill(template, posts, notes, limit)
         # With no marks to explain, the subject's words get all the room.
-        return fill(self._template(), _own_words(writings), notes, limit)
+        return fill(self._template(), own_words, notes, limit)
 
     def _template(self, remark: str = "") -> str:
         return "\n\n".join(filter(None, [self.prompt.strip(), remark, self.form.instruction]))
-
-    def _chat_settings(self) -> ChatSettings:
-        return ChatSettings(
-            model=self.model,
-            endpoint=self.endpoint,
-            max_tokens=None if self.max_tokens == _DEFAULT_TOKENS else self.max_tokens,
-            params=self.params,
-            timeout=self.timeout,
-            max_unusable=self.max_unusable,
-        )
 
 
 def fill(template: str, posts: list[str], notes: str, limit: int) -> str:
@@ -107,11 +92,6 @@ def _filled(template: str, writings: str, notes: str) -> str:
 
 def _room(template: str, notes: str, limit: int) -> int:
     return limit - len(_filled(template, "", notes))
-
-
-def _own_words(writings: Sequence[Sequence[Passage]]) -> list[str]:
-    texts = ["\n".join(each.text for each in passages if each.own) for passages in writings]
-    return [text for text in texts if text]
 
 
 def _length_as_lines(posts: list[str]) -> int:

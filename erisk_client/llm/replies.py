@@ -4,11 +4,14 @@ import json
 import math
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import json5
 
 from erisk_client.errors import NeedsPersonError
+
+Json = dict[str, Any]
 
 MAX_NOTES = 1000
 """Characters of a reply's notes that are kept for the next prompt."""
@@ -37,12 +40,7 @@ _DECLINING = re.compile(
 
 
 class UnusableReplyError(Exception):
-    """There is no answer to this one prompt.
-
-    Args:
-        cause: A few fixed words.
-        reason: What the server said, or what to change. It holds no post.
-    """
+    """One prompt has no answer. `cause` is a few fixed words, and `reason` holds no post."""
 
     def __init__(self, cause: str, reason: str = "") -> None:
         super().__init__(cause)
@@ -62,14 +60,13 @@ class Reply(NamedTuple):
     """The likeliest first tokens with their probabilities, if the server gave them."""
 
     @classmethod
-    def of(cls, completion: dict[str, Any]) -> "Reply":
+    def of(cls, completion: Json) -> "Reply":
         choice = completion["choices"][0]
         content = find(choice, "message", "content")
+        parts = [content]
         if isinstance(content, list):
             parts = [find(part, "text") for part in content if find(part, "type") == "text"]
-            whole = "".join(part for part in parts if isinstance(part, str))
-        else:
-            whole = content if isinstance(content, str) else ""
+        whole = "".join(part for part in parts if isinstance(part, str))
         text = _without_reasoning(whole)
         signs_of_reasoning = [
             text != whole or not text,
@@ -84,25 +81,22 @@ class Reply(NamedTuple):
         if self.ending in ("refused", "content_filter"):
             raise UnusableReplyError(self.ending.replace("_", " "))
 
-    def finished_text(self) -> str:
-        self.check_not_refused()
-        if self.ending in ("length", "model_length"):
-            raise UnusableReplyError("cut off at max_tokens")
-        if not self.text:
-            raise UnusableReplyError("empty")
-        return self.text
-
 
 class Form:
     """A form of answer. This one is free text."""
 
     instruction = ""
     """The line that asks for it, at the end of a prompt."""
-    options: dict[str, Any] = {"max_tokens": 1000}
+    options: Json = {"max_tokens": 1000}
     """The fields of a request that ask for it."""
 
     def read(self, reply: Reply) -> Any:
-        return reply.finished_text()
+        reply.check_not_refused()
+        if reply.ending in ("length", "model_length"):
+            raise UnusableReplyError("cut off at max_tokens")
+        if not reply.text:
+            raise UnusableReplyError("empty")
+        return reply.text
 
 
 class Numbers(Form):
@@ -119,7 +113,7 @@ class Numbers(Form):
         self.options = _structured(dict.fromkeys(names, "number"))
 
     def read(self, reply: Reply) -> dict[str, float]:
-        answer = _final_object(reply, [name.lower() for name in self.names])
+        answer = _final_object(super().read(reply), [name.lower() for name in self.names])
         numbers = {}
         for name in self.names:
             value = answer.get(name.lower())
@@ -144,7 +138,7 @@ class Risk(Form):
         self.options = _structured({"risk": "number"} | ({"notes": "string"} if with_notes else {}))
 
     def read(self, reply: Reply) -> Verdict:
-        answer = _final_object(reply, ["risk"])
+        answer = _final_object(super().read(reply), ["risk"])
         risk, notes = _number(answer.get("risk")), answer.get("notes")
         if not 0 <= risk <= 1:
             raise UnusableReplyError("no risk from 0 to 1")
@@ -189,7 +183,7 @@ def find(value: Any, *path: str | int) -> Any:
     return value
 
 
-def _structured(types: dict[str, str]) -> dict[str, Any]:
+def _structured(types: dict[str, str]) -> Json:
     # No range is given: a server would force a 7 out of 10 into it, and hide the misunderstanding.
     schema = {
         "type": "object",
@@ -204,7 +198,7 @@ def _structured(types: dict[str, str]) -> dict[str, Any]:
     }
 
 
-def _chances(choice: dict[str, Any]) -> list[tuple[str, float]] | None:
+def _chances(choice: Json) -> list[tuple[str, float]] | None:
     try:
         return [
             (str(each["token"]), math.exp(min(each["logprob"], 0)))
@@ -228,12 +222,11 @@ def _without_reasoning(text: str) -> str:
     return "".join(kept) + ("" if is_reasoning else text[position:])
 
 
-def _final_object(reply: Reply, keys: list[str]) -> dict[str, Any]:
+def _final_object(text: str, keys: list[str]) -> Json:
     """The object that has these keys. Of several that differ, only a last one called final counts.
 
     Neither the first nor the last is safe by itself: a model may rate each post, or add an example.
     """
-    text = reply.finished_text()
     spans = list(_spans_in_braces(text))
     answers = []
     for start, end in spans:
@@ -270,7 +263,7 @@ def _spans_in_braces(text: str) -> Iterator[tuple[int, int]]:
         yield start, end
 
 
-def _parsed(written: str) -> dict[str, Any]:
+def _parsed(written: str) -> Json:
     """An object with its keys in lower case; empty if it cannot be read without guessing.
 
     JSON5 allows single quotes, bare keys, comments and a trailing comma. Libraries that repair JSON
@@ -279,16 +272,14 @@ def _parsed(written: str) -> dict[str, Any]:
     if not written.endswith("}"):
         written += "\n}"
     for loads in (json.loads, json5.loads):
-        try:
+        with suppress(ValueError, RecursionError):
             answer: Any = loads(written, strict=False, object_pairs_hook=_in_lower_case)
-        except (ValueError, RecursionError):
-            continue
-        return dict(answer)
+            return dict(answer)
     return {}
 
 
-def _in_lower_case(pairs: Any) -> dict[str, Any]:
-    answer: dict[str, Any] = {}
+def _in_lower_case(pairs: Any) -> Json:
+    answer: Json = {}
     for key, value in pairs:
         if key.lower() in answer and answer[key.lower()] != value:
             raise ValueError("a key has two values")

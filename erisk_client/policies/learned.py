@@ -10,14 +10,7 @@ from scipy.special import expit
 
 from erisk_client.model.arrays import Bools, Floats, Ints
 from erisk_client.model.part import Part, State
-from erisk_client.model.policy import (
-    Aim,
-    BuiltInPolicy,
-    Standing,
-    Trajectories,
-    stretch,
-    unstretch,
-)
+from erisk_client.model.policy import Aim, BuiltInPolicy, Standing, Trajectories, stretch, unstretch
 from erisk_client.policies.aims import alert_costs, trace
 
 _SIGNS = 8

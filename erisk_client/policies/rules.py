@@ -10,14 +10,7 @@ from numpy.typing import ArrayLike
 
 from erisk_client.model.arrays import Floats
 from erisk_client.model.part import Count, Part, Size, State
-from erisk_client.model.policy import (
-    Aim,
-    BuiltInPolicy,
-    Standing,
-    Trajectories,
-    stretch,
-    unstretch,
-)
+from erisk_client.model.policy import Aim, BuiltInPolicy, Standing, Trajectories, stretch, unstretch
 
 
 class Threshold(BuiltInPolicy):
@@ -140,18 +133,14 @@ class Halting(BuiltInPolicy):
     """
 
     reads_scorer_state: ClassVar[bool] = True
-
     on_scores: ClassVar[bool] = True
+    scores_kept = None
 
     threshold: float = 0.5
 
     def weigh(self, now: Standing, state: State) -> tuple[Floats, Floats]:
         halts = now.scorer_state["halted"] > 0.5
         return np.where(halts, now.scores, -np.inf), np.where(halts, self.threshold, np.nan)
-
-    @property
-    def scores_kept(self) -> None:
-        return None
 
     @classmethod
     def check(cls, scorer: Part, given: dict[str, Any], is_tuned: bool) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -59,13 +60,12 @@ class Choice:
 def choose(search: Search, trajectories: Trajectories) -> Choice:
     merit = Merit(search.aim, trajectories, search.share)
     best, tried = None, 0
-    for kind in search.kinds:
-        for variant in search.variants:
-            given = search.given | variant
-            for choice in _choices(kind, replace(search, given=given), trajectories, merit):
-                tried += choice.tried
-                if best is None or choice.merit < best.merit - 1e-9:  # Simpler rules come first.
-                    best = choice
+    for kind, variant in product(search.kinds, search.variants):
+        varied = replace(search, given=search.given | variant)
+        for choice in _choices(kind, varied, trajectories, merit):
+            tried += choice.tried
+            if best is None or choice.merit < best.merit - 1e-9:  # Simpler rules come first.
+                best = choice
     assert best is not None
     (at_once,) = merit(np.ones((1, len(trajectories.labels)), np.int64))
     everyone_is_best = bool(at_once <= best.merit or threshold_of(best.policy) == EVERYONE)
@@ -116,7 +116,7 @@ def _try_levels(
     levels = _levels(trajectories.scores, read, 0, default=given)
     delays: list[list[Ints]] = [[] for _ in periods]
     for level in levels:
-        evidence = _evidence(_with_threshold(policy, level), trajectories)
+        evidence = _evidence(policy, trajectories, threshold=float(level))
         for rows, (after, until) in zip(delays, periods, strict=True):
             rows.append(_first_alerts(evidence[:until], read[:until], after, np.array([level])))
     for rows in delays:
@@ -127,20 +127,14 @@ def _weighs_by_its_threshold(policy: Policy, trajectories: Trajectories, evidenc
     """As a team's policy does that counts the scores above its threshold."""
     if isinstance(policy, BuiltInPolicy):
         return False
-    for level in np.quantile(trajectories.scores, [0.1, 1]):
-        other = _evidence(_with_threshold(policy, level), trajectories)
-        if not np.array_equal(evidence, other, equal_nan=True):
-            return True
-    return False
+    levels = np.quantile(trajectories.scores, [0.1, 1]).tolist()
+    others = (_evidence(policy, trajectories, threshold=level) for level in levels)
+    return not all(np.array_equal(evidence, other, equal_nan=True) for other in others)
 
 
-def _with_threshold(policy: Policy, level: float) -> Policy:
-    changed: dict[str, Any] = {"threshold": float(level)}
-    return replace(policy, **changed)
-
-
-def _evidence(policy: Policy, trajectories: Trajectories) -> Floats:
-    """Rounds × subjects: what the policy compares with its level."""
+def _evidence(policy: Policy, trajectories: Trajectories, **changed: Any) -> Floats:
+    """Rounds × subjects: what the policy, with any settings changed, compares with its level."""
+    policy = replace(policy, **changed)
     evidence = np.empty(trajectories.scores.shape)
     for now, state in trace(policy, trajectories):
         evidence[now.round - 1], _ = weigh(policy, now, state)

@@ -1,9 +1,9 @@
 """A BERT-type model, fine-tuned on each subject's latest tokens or on its queue."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,15 +16,7 @@ from erisk_client.features.sentences import Queue
 from erisk_client.model.arrays import Floats, Ints, Progress
 from erisk_client.model.inputs import Batch, Examples, Texts, prefixes
 from erisk_client.model.part import Origin, Positive, Size, State
-from erisk_client.scorers.transformer import (
-    SequenceClassifier,
-    SequenceScorer,
-    load_classifier,
-    most_tokens,
-)
-
-if TYPE_CHECKING:
-    from erisk_client.features.encoder import Encoder
+from erisk_client.scorers.transformer import SequenceClassifier, SequenceScorer, load_classifier
 
 _BATCH = 16
 _CPU_PIECE = 4  # A batch is worked through in pieces of like length, which need less padding.
@@ -37,14 +29,12 @@ class Bert(SequenceScorer):
     With neither `last` nor `queue`, its state holds the latest tokens, and it needs no history.
     """
 
+    probability = True
+
     model: str = "google-bert/bert-base-uncased"
     window: Size = 128
     epochs: Size = 2
     learning_rate: Positive = 3e-5
-
-    @property
-    def probability(self) -> bool:
-        return True
 
     @property
     def reads_history(self) -> bool:
@@ -61,20 +51,15 @@ class Bert(SequenceScorer):
         source = pretrained.whole_model(self.model, Origin(allow_code=True))
         with torch.random.fork_rng([]):
             torch.manual_seed(0)  # Before loading, which draws the new head's weights.
-            library, network = load_classifier(
-                source,
-                num_labels=2,
-                problem_type="single_label_classification",
-                ignore_mismatched_sizes=True,
+            library, network, _ = load_classifier(
+                source, num_labels=2, problem_type="single_label_classification"
             )
-            if self.window > (most := most_tokens(library, network) - _WRAPPING):
+            if self.window > (most := pretrained.most_tokens(library, network) - _WRAPPING):
                 raise ValueError(f"window can be at most {most} for {self.model}")
             tokenizer = Tokenizer(library, self.window + _WRAPPING)
-            windows = [
-                tokenizer.wrap(own) for own in self._windows(tokenizer, data, subjects, read)
-            ]
-            examples = windows, labels, weights / weights.mean()
-            self._fine_tune(library, network, *examples, data.progress)
+            windows = list(map(tokenizer.wrap, self._windows(tokenizer, data, subjects, read)))
+            weights /= weights.mean()
+            self._fine_tune(library, network, windows, labels, weights, data.progress)
         self.store(library, network.cpu())
 
     def load(self, on_trial: bool = False) -> Model:
@@ -97,18 +82,8 @@ class Bert(SequenceScorer):
             state["length"][row] = len(window)
             if batch.text in pretrained.MIXED_TEXTS:
                 window = self._with_others(tokenizer, old, batch.writings[row], batch.text)
-            windows.append(tokenizer.wrap(window))
-        return self._encoder(windows, batch.progress)[:, self.column]
-
-    @cached_property
-    def _encoder(self) -> "Encoder":
-        """A window has no text to give to the library, but it can be run alone and unpadded."""
-        from erisk_client.features.encoder import Encoder
-
-        model = self._model
-        if self._batching == pretrained.OURS:
-            return model.encoder
-        return Encoder(model.network, model.forward, pad_id=None)
+            windows.append(window)
+        return self._model.run_tokens(windows, batch.progress)[:, self.column]
 
     def _windows(
         self, tokenizer: Tokenizer, data: Examples, subjects: Ints, read: Ints

@@ -18,8 +18,6 @@ from erisk_client.model.part import BuiltIn, Part, State
 from erisk_client.model.scorer import Explanation, Scorer
 from erisk_client.scorers.estimators import checked_name, fit_estimator, fit_svm, gamma_of
 
-Emphasis = Literal["none", "ratio", "gap"]
-
 
 class Classifier(BuiltIn, Scorer):
     """Any estimator, on the summary that one feature or several make of the history.
@@ -28,20 +26,17 @@ class Classifier(BuiltIn, Scorer):
     the support vectors. On tf-idf, these are kept up to date from the new terms alone.
     """
 
+    probability = True
     steps_while_fitting: ClassVar[bool] = True
 
     feature: str | Annotated[list[str], Meta(min_length=2, max_length=32)]
     model: str = "logistic"
     params: dict[str, Any] = field(default_factory=dict)
     prefixes: bool = False
-    emphasis: Emphasis = "none"
+    emphasis: Literal["none", "ratio", "gap"] = "none"
 
     def __post_init__(self) -> None:
         self.model = checked_name(self.model)
-
-    @property
-    def probability(self) -> bool:
-        return True
 
     @property
     def runs_code(self) -> bool:
@@ -104,30 +99,31 @@ class Classifier(BuiltIn, Scorer):
             self._keep(estimator.coef_, np.ones(1), estimator.intercept_[0])
 
     def initial_state(self) -> Mapping[str, ArrayLike]:
-        if isinstance(self.feature, str):
-            return self._state_for(self._first)
-        return {
-            f"{name}/{key}": value
-            for name, feature in self._features.items()
-            for key, value in self._state_for(feature).items()
-        }
+        state: dict[str, ArrayLike] = {}
+        for name, feature in self._features.items():
+            own = feature.summary_state()
+            if self._streams(feature):
+                own = {"products": np.zeros(len(self.weights))}
+            state |= {self._key(name, key): value for key, value in own.items()}
+        return state
 
     def step(self, batch: Batch, state: State) -> Floats:
-        if isinstance(self.feature, list):
-            return self._step_several(batch, state)
-        stepped = batch[self.feature]
-        if self._streams(self._first):
-            return self._stream(stepped, state["products"])
-        return self.judge(self._first.summary(stepped, state))
-
-    def judge(self, summaries: Any) -> Floats:
-        """The scores of whole summaries, such as `summarise` gives."""
         if self.estimator is not None:
-            return np.asarray(self.estimator.predict_proba(summaries)[:, 1])
-        products = summaries @ self.basis
-        if self.gamma is None:
-            return self._linear(products)
-        return self._rbf(products, summaries.getnnz(axis=1) > 0)
+            blocks = [self._summary(name, batch, state) for name in self._features]
+            return np.asarray(self.estimator.predict_proba(self._side_by_side(blocks))[:, 1])
+        if isinstance(self.feature, str):
+            if self._tfidf:
+                return self._stream(batch[self.feature], state["products"])
+            return self._linear(self._summary(self.feature, batch, state) @ self.basis)
+        products = np.zeros((len(batch), 1))
+        bases = np.split(self.basis, np.cumsum(self.widths)[:-1])
+        for (name, feature), basis in zip(self._features.items(), bases, strict=True):
+            if self._streams(feature):
+                running = state[self._key(name, "products")]
+                products += batch[name].project(basis, running, slice(0, len(batch)))
+            else:
+                products += self._summary(name, batch, state) @ basis
+        return self._linear(products)
 
     def explain(self, history: Texts) -> Explanation | None:
         tfidf = self._tfidf
@@ -152,17 +148,40 @@ class Classifier(BuiltIn, Scorer):
     def _streams(self, feature: Representation) -> bool:
         return self.estimator is None and type(feature) is Tfidf
 
-    def _state_for(self, feature: Representation) -> Mapping[str, ArrayLike]:
-        if self._streams(feature):
-            return {"products": np.zeros(len(self.weights))}
-        return feature.summary_state()
+    def _key(self, name: str, key: str) -> str:
+        """Of several features, each has its own keys in the state."""
+        return key if isinstance(self.feature, str) else f"{name}/{key}"
+
+    def _summary(self, name: str, batch: Batch, state: State) -> Any:
+        feature = self._features[name]
+        own = {key: state[self._key(name, key)] for key in feature.summary_state()}
+        return feature.summary(batch[name], own)
 
     def _emphasis(self, data: Examples) -> Floats | None:
+        """A factor for each term, from how many subjects of each class have used it.
+
+        In a long history the few telling terms are otherwise lost among thousands that are not.
+        """
         if self.emphasis == "none":
             return None
         (name,) = self._features
-        histories = self._first.summarise(data[name], data.spans())
-        return emphasis_of(self.emphasis, histories, data.labels)
+        histories: Sparse = self._first.summarise(data[name], data.spans())
+        labels = data.labels
+        negative, positive = (
+            np.bincount(histories[labels == label].indices, minlength=histories.shape[1])
+            for label in (False, True)
+        )
+        if self.emphasis == "ratio":
+            # NBSVM's log-count ratio (Wang and Manning 2012), which favours rare terms.
+            among_positives = (positive + 1) / (positive + 1).sum()
+            factors = np.log(among_positives * (negative + 1).sum() / (negative + 1))
+        else:
+            # The gap between the classes' shares, in standard deviations. It favours common terms.
+            share = (negative + positive) / len(labels)
+            gap = positive / labels.sum() - negative / (~labels).sum()
+            factors = gap / np.sqrt(share * (1 - share) + 0.01)
+        typical = np.sqrt(np.mean(factors**2))
+        return np.asarray(np.abs(factors) / typical if typical else factors)
 
     def _fit_svm(self, rows: Sparse, labels: Bools, subjects: Ints) -> None:
         self.gamma = gamma_of(self.params, rows)
@@ -184,38 +203,20 @@ class Classifier(BuiltIn, Scorer):
 
         def work(rows: slice) -> None:
             products = growth.project(self.basis, running, rows)
-            if self.gamma is None:
-                scores[rows] = self._linear(products)
-            else:
-                scores[rows] = self._rbf(products, growth.norms[rows] > 0)
+            if self.gamma is not None:
+                # A vector with terms has length 1, and one without has length 0.
+                products -= (growth.norms[rows] > 0)[:, None] / 2
+                products *= 2 * self.gamma
+                np.exp(products, out=products)
+            scores[rows] = self._linear(products)
 
         in_chunks(work, len(running))
         return scores
 
-    def _step_several(self, batch: Batch, state: State) -> Floats:
-        if self.estimator is not None:
-            blocks = [self._summary(name, batch, state) for name in self._features]
-            return self.judge(self._side_by_side(blocks))
-        products = np.zeros((len(batch), 1))
-        bases = np.split(self.basis, np.cumsum(self.widths)[:-1])
-        for (name, feature), basis in zip(self._features.items(), bases, strict=True):
-            if self._streams(feature):
-                everyone = slice(0, len(batch))
-                products += batch[name].project(basis, state[f"{name}/products"], everyone)
-            else:
-                products += self._summary(name, batch, state) @ basis
-        return self._linear(products)
-
-    def _summary(self, name: str, batch: Batch, state: State) -> Any:
-        """The summary by one feature of several, which sees only its own keys of the state."""
-        feature = self._features[name]
-        own = {key: state[f"{name}/{key}"] for key in feature.summary_state()}
-        summary = feature.summary(batch[name], own)
-        state.update({f"{name}/{key}": value for key, value in own.items()})
-        return summary
-
     def _side_by_side(self, blocks: list[Any]) -> Any:
         """Each feature is scaled to the same total variance, so that none drowns the others."""
+        if len(blocks) == 1:
+            return blocks[0]
         scaled = [block * scale for block, scale in zip(blocks, self.scales, strict=True)]
         if any(map(issparse, scaled)):
             return hstack([csr_matrix(block) for block in scaled], "csr")
@@ -223,13 +224,6 @@ class Classifier(BuiltIn, Scorer):
 
     def _linear(self, products: Floats) -> Floats:
         return np.asarray(expit(products @ self.weights + self.bias))
-
-    def _rbf(self, products: Floats, has_terms: Bools) -> Floats:
-        """Overwrites `products`. A vector with terms has length 1, and one without has length 0."""
-        assert self.gamma is not None
-        products -= has_terms[:, None] / 2
-        products *= 2 * self.gamma
-        return self._linear(np.exp(products, out=products))
 
 
 def _scale_columns(rows: Sparse, factors: Floats) -> None:
@@ -246,25 +240,3 @@ def _total_variance(rows: Any) -> float:
     squares = rows.multiply(rows) if issparse(rows) else rows**2
     means = np.asarray(rows.mean(axis=0))
     return max(float(squares.sum() / rows.shape[0] - (means**2).sum()), 1e-12)
-
-
-def emphasis_of(kind: Emphasis, histories: Sparse, labels: Bools) -> Floats:
-    """A factor for each term, from how many subjects of each class have used it.
-
-    In a long history the few telling terms are otherwise lost among thousands that are not.
-    """
-    negative, positive = (
-        np.bincount(histories[labels == label].indices, minlength=histories.shape[1])
-        for label in (False, True)
-    )
-    if kind == "ratio":
-        # NBSVM's log-count ratio (Wang and Manning 2012), which favours rare terms.
-        among_positives = (positive + 1) / (positive + 1).sum()
-        factors = np.log(among_positives * (negative + 1).sum() / (negative + 1))
-    else:
-        # The gap between the classes' shares in standard deviations, which favours common terms.
-        share = (negative + positive) / len(labels)
-        gap = positive / labels.sum() - negative / (~labels).sum()
-        factors = gap / np.sqrt(share * (1 - share) + 0.01)
-    typical = np.sqrt(np.mean(factors**2))
-    return np.asarray(np.abs(factors) / typical if typical else factors)

@@ -25,16 +25,11 @@ class Ensemble(Combiner):
     all. `mean` is the plain mean of probabilities, and learns nothing.
     """
 
+    probability = True
+    remembers = False
+
     members: Annotated[list[str], Meta(min_length=1, max_length=32)]
     combine: Literal["stacked", "best", "equal", "mean"] = "stacked"
-
-    @property
-    def probability(self) -> bool:
-        return True
-
-    @property
-    def remembers(self) -> bool:
-        return False
 
     @property
     def is_stacked(self) -> bool:
@@ -52,11 +47,11 @@ class Ensemble(Combiner):
     def out_of_fold(self, inputs: Mapping[str, Trajectories]) -> Trajectories:
         members = [inputs[name] for name in self.members]
         if self.is_stacked:
-            self.stack(members)
-        scores = self.merge([member.scores for member in members], members[0].read)
+            self._stack(members)
+        scores = self._merge([member.scores for member in members], members[0].read)
         return replace(members[0], scores=scores, probability=True)
 
-    def stack(self, members: Sequence[Trajectories]) -> None:
+    def _stack(self, members: Sequence[Trajectories]) -> None:
         """Learn the weights from scores of subjects whom the members were not trained on."""
         first = members[0]
         subjects, read = prefixes(first.read[-1])
@@ -69,9 +64,9 @@ class Ensemble(Combiner):
         self.weights: Floats = _fit(rows @ mix.T, self._blend(read), labels, subjects) @ mix
 
     def step(self, batch: Batch, state: State) -> Floats:
-        return self.merge([batch[name] for name in self.members], batch.read)
+        return self._merge([batch[name] for name in self.members], batch.read)
 
-    def merge(self, scores: Sequence[Floats], read: Ints) -> Floats:
+    def _merge(self, scores: Sequence[Floats], read: Ints) -> Floats:
         if self.combine == "mean":
             return np.asarray(np.mean(scores, axis=0))
         weights = self._blend(read) @ self.weights
@@ -127,9 +122,8 @@ def _ranking(member: Trajectories) -> float:
     from sklearn.metrics import average_precision_score
 
     rounds = np.minimum(_RANKED_AFTER, len(member.scores)) - 1
-    return float(
-        np.mean([average_precision_score(member.labels, s) for s in member.scores[rounds]])
-    )
+    precisions = [average_precision_score(member.labels, s) for s in member.scores[rounds]]
+    return float(np.mean(precisions))
 
 
 def _fit(rows: Floats, blend: Floats, labels: Bools, subjects: Ints) -> Floats:

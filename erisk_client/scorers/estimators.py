@@ -3,7 +3,6 @@
 import re
 import warnings
 import zipfile
-from difflib import get_close_matches
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
@@ -15,13 +14,13 @@ from threadpoolctl import threadpool_limits
 
 from erisk_client.model.arrays import Bools, Floats, Ints, Sparse
 
-_ESTIMATORS: dict[str, tuple[str, str, dict[str, Any]]] = {
-    "logistic": ("linear_model", "LogisticRegression", {"max_iter": 1000, "random_state": 0}),
-    "svm": ("svm", "SVC", {}),
-    "mlp": ("neural_network", "MLPClassifier", {"max_iter": 500, "random_state": 0}),
-    "tree": ("tree", "DecisionTreeClassifier", {"random_state": 0}),
-    "forest": ("ensemble", "RandomForestClassifier", {"random_state": 0}),
-    "knn": ("neighbors", "KNeighborsClassifier", {"algorithm": "brute"}),
+_ESTIMATORS: dict[str, tuple[str, dict[str, Any]]] = {
+    "logistic": ("sklearn.linear_model.LogisticRegression", {"max_iter": 1000}),
+    "svm": ("sklearn.svm.SVC", {}),
+    "mlp": ("sklearn.neural_network.MLPClassifier", {"max_iter": 500}),
+    "tree": ("sklearn.tree.DecisionTreeClassifier", {}),
+    "forest": ("sklearn.ensemble.RandomForestClassifier", {}),
+    "knn": ("sklearn.neighbors.KNeighborsClassifier", {"algorithm": "brute"}),
 }
 
 _SAVED_BY = re.compile(rb'"_sklearn_version": \{[^}]*?"content": "\\"([\w.]+)')
@@ -51,8 +50,9 @@ def read_skops(path: Path, allow_code: bool) -> Any:
         if allow_code:
             return skops.io.load(path, named)
     except Exception as error:
-        saved = _saved_by(path)
-        if saved is None or is_installed_sklearn(saved):
+        with zipfile.ZipFile(path) as archive:
+            found = _SAVED_BY.search(archive.read("schema.json"))
+        if found is None or is_installed_sklearn(saved := found[1].decode()):
             raise
         raise ValueError(
             f"it was saved by scikit-learn {saved}, and {version('scikit-learn')} cannot read it. "
@@ -67,22 +67,12 @@ def is_installed_sklearn(saved: str) -> bool:
     return saved.split(".")[:2] == version("scikit-learn").split(".")[:2]
 
 
-def _saved_by(path: Path) -> str | None:
-    """The version of scikit-learn that an estimator in a skops file has in its state."""
-    with zipfile.ZipFile(path) as archive:
-        found = _SAVED_BY.search(archive.read("schema.json"))
-    return found[1].decode() if found else None
-
-
 def checked_name(model: str) -> str:
     """A built-in classifier's name in any letter case, or a class as `package.Class`."""
     if "." in model and all(part.isidentifier() for part in model.split(".")):
         return model
-    name = model.strip().casefold()
-    if name in _ESTIMATORS:
+    if (name := model.strip().casefold()) in _ESTIMATORS:
         return name
-    if close := get_close_matches(name, _ESTIMATORS, 1):
-        raise ValueError(f"unknown model {model!r}; did you mean {close[0]!r}?")
     raise ValueError(
         f"unknown model {model!r}; there are: {', '.join(_ESTIMATORS)}, "
         'or a class that can be imported, such as "xgboost.XGBClassifier"'
@@ -96,7 +86,7 @@ def fit_estimator(
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.utils.validation import has_fit_parameter
 
-    estimator = _imported(name, params) if "." in name else _built_in(name, params, len(labels))
+    estimator = _estimator(name, params, len(labels))
     options = {}
     # A subject weighs the same however many of its prefixes are among the rows.
     weights = 1 / np.bincount(subjects)[subjects]
@@ -124,7 +114,7 @@ def fit_estimator(
 def fit_svm(
     params: dict[str, Any], gamma: float | None, rows: Sparse, labels: Bools, subjects: Ints
 ) -> tuple[Sparse, Floats, float]:
-    """Services vectors, their weights and a bias, which give log-odds. No `gamma` means linear."""
+    """Support vectors, their weights and a bias, which give log-odds. No `gamma` means linear."""
     from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
 
     examples = rows
@@ -149,36 +139,33 @@ def gamma_of(params: dict[str, Any], rows: Sparse) -> float | None:
     return float(1 / (rows.shape[1] * variance)) if variance else 1.0
 
 
-def _built_in(name: str, params: dict[str, Any], examples: int) -> Any:
-    module, kind, defaults = _ESTIMATORS[name]
-    estimator = getattr(import_module(f"sklearn.{module}"), kind)(**defaults)
-    if name == "logistic":
-        params = _with_penalty_for(estimator, params)
-    if unknown := params.keys() - estimator.get_params():
-        raise ValueError(f"params: scikit-learn's {kind} has no {min(unknown)!r}")
-    if params.get("probability"):
-        raise ValueError("params: leave probability out; an SVM is always calibrated")
-    estimator.set_params(**_checked(params))
-    # scikit-learn would fit, and fail only when asked for a score.
-    if name == "knn" and int(estimator.n_neighbors) > examples:
-        if "n_neighbors" in params:
-            raise ValueError(f"params: n_neighbors is more than the {examples} examples")
-        estimator.set_params(n_neighbors=examples)
-    return estimator
-
-
-def _imported(name: str, params: dict[str, Any]) -> Any:
-    """Any class with scikit-learn's interface. It is seeded and kept to one thread."""
-    module, _, attribute = name.rpartition(".")
+def _estimator(name: str, params: dict[str, Any], examples: int) -> Any:
+    """One of ours, or any class with scikit-learn's interface; seeded and kept to one thread."""
+    path, defaults = _ESTIMATORS.get(name, (name, {}))
+    module, _, attribute = path.rpartition(".")
     try:
         kind = getattr(import_module(module), attribute)
     except (ImportError, AttributeError) as error:
         raise ValueError(f"model: {name} cannot be imported: {error}") from error
     if not (isinstance(kind, type) and hasattr(kind, "fit") and hasattr(kind, "get_params")):
         raise ValueError(f"model: {name} is no class with scikit-learn's fit and get_params")
+
+    params = defaults | params
+    if "n_jobs" in params:
+        raise ValueError("params: n_jobs would let the order of threads change the scores")
+    if isinstance(by_class := params.get("class_weight"), dict):  # TOML's keys are text.
+        params["class_weight"] = {int(label): weight for label, weight in by_class.items()}
+    if name == "logistic":
+        _rename_penalty(params, kind().get_params())
+    if name == "svm" and params.get("probability"):
+        raise ValueError("params: leave probability out; an SVM is always calibrated")
+    # scikit-learn would fit, and fail only when asked for a score.
+    if name == "knn" and int(params.setdefault("n_neighbors", min(5, examples))) > examples:
+        raise ValueError(f"params: n_neighbors is more than the {examples} examples")
     if module.startswith("lightgbm"):
-        params = {"verbose": -1} | params  # Or it prints a line for every tree, among our results.
-    estimator = kind(**_checked(params))
+        params.setdefault("verbose", -1)  # Or it prints a line for every tree, among our results.
+
+    estimator = kind(**params)
     if not hasattr(estimator, "predict_proba") and not hasattr(estimator, "decision_function"):
         raise ValueError(f"model: {name} has neither predict_proba nor decision_function")
     settings = estimator.get_params()
@@ -189,26 +176,14 @@ def _imported(name: str, params: dict[str, Any]) -> Any:
     return estimator
 
 
-def _checked(params: dict[str, Any]) -> dict[str, Any]:
-    if "n_jobs" in params:
-        raise ValueError("params: n_jobs would let the order of threads change the scores")
-    if isinstance(by_class := params.get("class_weight"), dict):  # TOML's keys are text.
-        return params | {"class_weight": {int(label): w for label, w in by_class.items()}}
-    return params
-
-
-def _with_penalty_for(regression: Any, params: dict[str, Any]) -> dict[str, Any]:
+def _rename_penalty(params: dict[str, Any], known: dict[str, Any]) -> None:
     """scikit-learn 1.10 replaces `C` with `alpha`, which is 1 / C. A line-up may give either."""
-    ours, other = ("alpha", "C") if "alpha" in regression.get_params() else ("C", "alpha")
-    if other not in params:
-        return params
-    if ours in params:
-        raise ValueError("params: give C or alpha, not both")
-    params = dict(params)
-    given = params.pop(other)
-    if not isinstance(given, int | float) or given <= 0:
-        raise ValueError(f"params: {other} must be a number above 0, not {given!r:.40}")
-    return params | {ours: 1 / given}
+    ours, other = ("alpha", "C") if "alpha" in known else ("C", "alpha")
+    if other in params:
+        given = params.pop(other)
+        if ours in params or not isinstance(given, int | float) or given <= 0:
+            raise ValueError("params: give either C or alpha, as a number above 0")
+        params[ours] = 1 / given
 
 
 def _calibrated(estimator: Any, labels: Bools, subjects: Ints) -> Any:

@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from threading import Lock
-from typing import Annotated, Any, ClassVar, Literal, Protocol, cast
+from typing import Annotated, Any, ClassVar, Literal, cast
 
 import numpy as np
 from msgspec import Meta
@@ -25,9 +25,11 @@ from erisk_client.model.arrays import Floats
 from erisk_client.model.inputs import Batch
 from erisk_client.model.part import BuiltIn, Count, Origin, State
 from erisk_client.model.scorer import LOWEST_SCORE, Scorer
-from erisk_client.scorers.posts import latest
+from erisk_client.scorers.imported import score_histories
 
 Function = Callable[[list[str]], ArrayLike]
+Source = tuple[Path, str]
+"""A folder with a team's file and the modules that it imports, and the name of that file."""
 
 _TEXTS_AT_ONCE = 1024  # Bounds the memory that whole histories take, and the time of one call.
 _TIMEOUT = 600.0
@@ -38,16 +40,6 @@ _WORKER = Path(__file__).with_name("function_worker.py")
 _WITHHELD = ("ERISK_", "REDDIT_", "PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
 
 
-class Source(Protocol):
-    """A team's file, in a folder with the team's own modules that it imports."""
-
-    @property
-    def folder(self) -> Path: ...
-
-    @property
-    def file(self) -> str: ...
-
-
 class FunctionScorer(BuiltIn, Scorer):
     """The function scores each new text or, with `last`, each subject's latest writings joined.
 
@@ -55,6 +47,7 @@ class FunctionScorer(BuiltIn, Scorer):
     """
 
     function: ClassVar[Function]
+    lowest = LOWEST_SCORE
 
     pool: Literal["latest", "mean", "max"] = "latest"
     last: Count | Literal["all"] | None = None
@@ -75,10 +68,6 @@ class FunctionScorer(BuiltIn, Scorer):
     @property
     def remembers(self) -> bool:
         return bool(self.initial_state())
-
-    @property
-    def lowest(self) -> float:
-        return LOWEST_SCORE
 
     def initial_state(self) -> Mapping[str, ArrayLike]:
         if self.last is None:
@@ -102,12 +91,7 @@ class FunctionScorer(BuiltIn, Scorer):
         if self.last is None:
             return self._score(list(batch.texts))
         last = None if self.last == "all" else self.last
-        scores = np.empty(len(batch))
-        for start in batch.progress(range(0, len(batch), _TEXTS_AT_ONCE), "batches"):
-            rows = slice(start, start + _TEXTS_AT_ONCE)
-            texts = ["\n".join(latest(history.texts, last)) for history in batch.histories[rows]]
-            scores[rows] = self._score(texts)
-        return scores
+        return score_histories(self._score, batch, last, _TEXTS_AT_ONCE)
 
     def _score(self, texts: list[str]) -> Floats:
         result = self._call(texts)
@@ -126,6 +110,7 @@ class FunctionScorer(BuiltIn, Scorer):
 class FunctionElsewhere(FunctionScorer):
     """The function runs in the interpreter `python`, with its data `files` beside it."""
 
+    runs_code = True
     name: ClassVar[str]
     source: ClassVar[Source]
     speed_settings: ClassVar[tuple[str, ...]] = ("timeout",)
@@ -143,10 +128,6 @@ class FunctionElsewhere(FunctionScorer):
         for file in map(Path, self.files or []):
             if file.is_absolute() or ".." in file.parts or not file.name:
                 raise ValueError(f"files: '{file}' must lie in the line-up's folder, or below it")
-
-    @property
-    def runs_code(self) -> bool:
-        return True
 
     def import_model(self, origin: Origin) -> None:
         self.interpreter = str(Path(self.python).expanduser())
@@ -186,13 +167,14 @@ class FunctionElsewhere(FunctionScorer):
 
     def _call(self, texts: list[str]) -> ArrayLike:
         with self._lock:
-            reply = self._running().ask(texts)
+            worker = self._running()
+            reply = worker.ask(texts)
         if "error" not in reply:
             scores: ArrayLike = reply["scores"]
             return scores
         # The exception's words may quote a post, so they stay out of our own message.
         cause = RuntimeError(reply["words"])
-        cause.add_note(reply["details"])
+        cause.add_note(worker.prints())
         raise PartError(f"its function raised {reply['error']}") from cause
 
     def _running(self) -> "_Worker":
@@ -202,9 +184,10 @@ class FunctionElsewhere(FunctionScorer):
         if program is None:
             raise InputError(f"python: there is no program {self.interpreter} on this machine")
         worker = _Worker(program, self.timeout or _TIMEOUT)
-        request = {"code": str(self.source.folder), "file": self.source.file, "name": self.name}
+        code, file = self.source
+        request = {"code": str(code), "data": str(self.data or ""), "file": file, "name": self.name}
         try:
-            reply = worker.ask(request | {"data": str(self.data or "")})
+            reply = worker.ask(request)
         except TryAgainError as error:
             # It has seen no post yet, so what it says can be shown.
             reply = {"error": str(error), "words": worker.prints().strip().rpartition("\n")[2]}
@@ -213,7 +196,7 @@ class FunctionElsewhere(FunctionScorer):
             cause = ": ".join(filter(None, [reply["error"], reply["words"][:500]]))
             if cause.startswith("FileNotFoundError"):
                 cause += "; list the data files that it opens in the setting `files`"
-            raise InputError(f"{program} cannot load {self.source.file}:{self.name}: {cause}")
+            raise InputError(f"{program} cannot load {file}:{self.name}: {cause}")
         self._worker = worker
         return worker
 
@@ -250,25 +233,25 @@ class _Worker:
     def ask(self, request: object) -> dict[str, Any]:
         """The reply. If none comes, the process is ended and `TryAgainError` says why."""
         self._prints.truncate(0)
-        reply: dict[str, Any] | None = None
-        is_late = False
         try:
             pickle.dump(request, self._channel, protocol=4)
             self._channel.flush()
-            reply = pickle.load(self._channel)
-        except (OSError, EOFError, pickle.UnpicklingError) as error:
-            is_late = isinstance(error, TimeoutError)
-        finally:
-            if reply is None:
-                self.close()  # After Ctrl-C too, or its reply would answer the next request.
-        if reply is None:
-            late = f"its process did not answer within timeout = {self._timeout:g} s"
-            failure = TryAgainError(late if is_late else _how_it_ended(self._process.returncode))
+            return dict(pickle.load(self._channel))
+        except BaseException as error:
+            self.close()  # After Ctrl-C too, or its reply would answer the next request.
+            if not isinstance(error, OSError | EOFError | pickle.UnpicklingError):
+                raise
+            failure = TryAgainError(f"its process {self._what_happened(error)}")
             failure.add_note(self.prints())
-            raise failure
-        if "error" in reply:
-            reply["details"] = self.prints()
-        return reply
+            raise failure from None
+
+    def _what_happened(self, error: Exception) -> str:
+        code = self._process.returncode
+        if isinstance(error, TimeoutError):
+            return f"did not answer within timeout = {self._timeout:g} s"
+        if code - 128 in signal.valid_signals():
+            return f"was ended by a signal ({signal.strsignal(code - 128)})"
+        return f"exited with status {code}"
 
     def prints(self) -> str:
         """The end of what it has printed since the latest request."""
@@ -295,9 +278,3 @@ def _end(process: "subprocess.Popen[bytes]", channel: Any) -> None:
         process.wait()
     with suppress(OSError):  # Closing sends what is left of a request.
         channel.close()
-
-
-def _how_it_ended(code: int) -> str:
-    if code - 128 in signal.valid_signals():
-        return f"its process was ended by a signal ({signal.strsignal(code - 128)})"
-    return f"its process exited with status {code}"

@@ -8,13 +8,15 @@ from erisk_client.llm.prompts import Prompted
 from erisk_client.llm.replies import Form, Risk, YesOrNo
 from erisk_client.model.inputs import Batch
 from erisk_client.model.scorer import Subject, SubjectScorer
-from erisk_client.scorers.posts import ReadsPosts
+from erisk_client.scorers.imported import ReadsPosts
 
 _LAST = 5
 
 
 class Llm(Prompted, ReadsPosts, SubjectScorer):
     """Asks about each subject who wrote. After an unusable reply, the last score stays."""
+
+    probability = True
 
     answer: Literal["json", "yes-no"] = "json"
 
@@ -25,10 +27,6 @@ class Llm(Prompted, ReadsPosts, SubjectScorer):
             raise ValueError('{notes} needs answer = "json": a yes or no has no notes')
         if not 0 <= (self.refusal_score or 0) <= 1:
             raise ValueError("refusal_score must be from 0 to 1")
-
-    @property
-    def probability(self) -> bool:
-        return True
 
     @property
     def remembers(self) -> bool:

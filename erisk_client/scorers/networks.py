@@ -2,7 +2,6 @@
 
 import math
 from contextlib import nullcontext
-from dataclasses import dataclass
 from threading import Lock
 
 import numpy as np
@@ -12,8 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from erisk_client.features.encoder import has_bfloat16, one_thread
-from erisk_client.model.arrays import Floats, Ints
+from erisk_client.model.arrays import Ints
 from erisk_client.model.inputs import Examples
+from erisk_client.scorers.recurrent import Earliest, Lstm
 
 _FUSED = torch.__version__ >= "2.4"  # Before that, the faster AdamW ran only on a GPU.
 _BATCH = 32
@@ -23,22 +23,11 @@ _EPISODES = 8  # Drawn for each subject in a batch; they share the one pass thro
 _SEEDING = Lock()  # Networks are trained side by side, and torch has one generator for all.
 
 
-@dataclass(frozen=True)
-class Design:
-    hidden: int
-    outputs: int
-    epochs: int
-    learning_rate: float
-    train_writings: int
-    wait_penalty: float | None
-    """None leaves the controller untrained, for a plain classifier."""
-
-
 class Network(nn.Module):
     centre: Tensor
     spread: Tensor
 
-    def __init__(self, vectors: Tensor, design: Design) -> None:
+    def __init__(self, vectors: Tensor, design: Lstm) -> None:
         super().__init__()
         self.horizon = design.train_writings
         self.register_buffer("centre", vectors.mean(0))
@@ -89,14 +78,11 @@ class _AdamW(torch.optim.AdamW):
     _cuda_graph_capture_health_check = _accelerator_graph_capture_health_check  # In older torch.
 
 
-def train_network(design: Design, writings: Floats, data: Examples) -> Network:
-    """`writings` has a vector for each writing of `data`."""
-    vectors = torch.from_numpy(np.require(writings, requirements="W"))
+def train_network(design: Lstm, data: Examples) -> Network:
+    """A plain `Lstm`'s controller is left untrained."""
+    vectors = torch.from_numpy(np.require(data[design.feature], requirements="W"))
     lengths = torch.from_numpy(np.minimum(data.lengths, design.train_writings))
-    histories = [
-        vectors[start : start + length]
-        for start, length in zip(data.starts[:-1], lengths, strict=True)
-    ]
+    histories = [own[: design.train_writings] for own in vectors.split(data.lengths.tolist())]
     labels = torch.tensor(data.labels)
     # The classes weigh the same, or never alerting would be hard to beat when few are positive.
     positive_share = labels.float().mean()
@@ -119,7 +105,7 @@ def train_network(design: Design, writings: Floats, data: Examples) -> Network:
                 real = torch.arange(padded.shape[1]) < lengths[rows, None]
                 risk, halt, expected = network(padded, chance)
                 losses = _classification_losses(risk, real, labels[rows]) * weights[rows]
-                if design.wait_penalty is not None:
+                if isinstance(design, Earliest):
                     episode = risk.detach(), halt, expected, real, labels[rows]
                     losses += _reinforce(*episode, explore, design.wait_penalty, chance)
                 optimiser.zero_grad()

@@ -7,58 +7,57 @@ import re
 import sys
 import warnings
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from types import BuiltinFunctionType, FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import joblib
 import numpy as np
+import skops.io
 from numpy.typing import ArrayLike
+from scipy.sparse import csr_matrix
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import InconsistentVersionWarning
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
+from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
+from sklearn.pipeline import FeatureUnion, Pipeline
 
 from erisk_client.errors import InputError
 from erisk_client.features.pretrained import scratch_folder
 from erisk_client.model.arrays import Floats, Sparse
 from erisk_client.model.inputs import Batch
-from erisk_client.model.part import BuiltIn, Count, Origin, State
-from erisk_client.model.scorer import LOWEST_SCORE, Scorer
+from erisk_client.model.part import Origin, State
 from erisk_client.scorers.estimators import is_installed_sklearn, read_skops
-from erisk_client.scorers.labels import Label, positive_column
-from erisk_client.scorers.posts import latest
-
-if TYPE_CHECKING:
-    from erisk_client.scorers.counted_pipeline import CountedPipeline
-
+from erisk_client.scorers.imported import Imported, score_histories
 
 _SUBJECTS_AT_ONCE = 64  # Few enough that a signal is soon noticed.
 _COUNTS_AT_ONCE = 256
 _DATA, _PICKLE = "pipeline.skops", "pipeline.joblib"
 _LIBRARIES = {"sklearn", "numpy", "scipy", "joblib", *sys.stdlib_module_names}
 _OWN_CODE = "code of your own must be defined with def or class, in a module on PYTHONPATH"
+# A token pattern that is made of these can neither match a line break nor look past one.
+_WITHIN_A_LINE = re.compile(r"(?:\(\?u\)|\(\?:|\((?!\?)|\\[bdwS.'-]|[\w'#@|+*?,\[\]{})-])+")
 _USE_A_FUNCTION = (
     'call it from a function of yours: kind = "predict.py:score", with `python` for the '
     "interpreter that can load it and `files` for its files"
 )
 
 
-class TrainedPipeline(BuiltIn, Scorer):
+class TrainedPipeline(Imported):
     """Gives the pipeline a subject's writings, a line apart.
 
     One with no `predict_proba`, such as a LinearSVC, scores by `decision_function`.
     """
 
-    reads_history = True
-
     path: str
-    positive: Label | None = None
-    last: Count | None = None
 
     # Until the file has been read.
     gives_probabilities = True
     is_pickled = False
-    source_digest = ""
     keeps_counts = False
     why_slow = ""
     """Why each round must read the whole histories again, if it must."""
@@ -66,10 +65,6 @@ class TrainedPipeline(BuiltIn, Scorer):
     @property
     def probability(self) -> bool:
         return self.gives_probabilities
-
-    @property
-    def lowest(self) -> float:
-        return 0.0 if self.probability else LOWEST_SCORE
 
     @property
     def runs_code(self) -> bool:
@@ -91,15 +86,17 @@ class TrainedPipeline(BuiltIn, Scorer):
         return remarks
 
     def import_model(self, origin: Origin) -> None:
-        import joblib
-
         source = origin.locate(self.path)
         self._pipeline = read_pipeline(source, origin.allow_code)
         with source.open("rb") as file:
             self.source_digest = hashlib.file_digest(file, "sha256").hexdigest()
         self._check_is_classifier()
         if not self.last:
-            self._choose_how_to_read()
+            try:
+                _CountedPipeline(self._pipeline)
+                self.keeps_counts = True
+            except _NotCountableError as reason:
+                self.why_slow = str(reason)
         self.folder = scratch_folder()
         self.is_pickled = not save_as_data(self._pipeline, self.folder / _DATA)
         if self.is_pickled:
@@ -118,21 +115,13 @@ class TrainedPipeline(BuiltIn, Scorer):
         return {"counted": 0} if self.keeps_counts else {}
 
     def step(self, batch: Batch, state: State) -> Floats:
-        if self.keeps_counts:
-            return self._step_on_counts(batch, state)
-        scores = np.empty(len(batch))
-        for start in batch.progress(range(0, len(batch), _SUBJECTS_AT_ONCE), "batches"):
-            rows = slice(start, start + _SUBJECTS_AT_ONCE)
-            histories = batch.histories[rows]
-            documents = ["\n".join(latest(history.texts, self.last)) for history in histories]
-            scores[rows] = self._predict(self._pipeline, documents)
-        return scores
-
-    def _step_on_counts(self, batch: Batch, state: State) -> Floats:
+        if not self.keeps_counts:
+            predict = partial(self._predict, self._pipeline)
+            return score_histories(predict, batch, self.last, _SUBJECTS_AT_ONCE)
         # After rounds in which `only_if` skipped a subject, more than one text is new.
         histories = zip(batch.histories, state["counted"].tolist(), strict=True)
-        terms = [self._counted.added_terms(own.texts, counted) for own, counted in histories]
-        batch.tally.add(batch.ids, self._counted.counts(terms))
+        added = self._counted.added_counts([(own.texts, counted) for own, counted in histories])
+        batch.tally.add(batch.ids, added)
         state["counted"] = batch.read
         scores = np.empty(len(batch))
         for start in batch.progress(range(0, len(batch), _COUNTS_AT_ONCE), "batches"):
@@ -146,39 +135,20 @@ class TrainedPipeline(BuiltIn, Scorer):
         advice = f"Save a vectorizer and a classifier as one Pipeline, or {_USE_A_FUNCTION}"
         if not hasattr(pipeline, "classes_"):
             found = type(pipeline[-1] if hasattr(pipeline, "steps") else pipeline).__name__
-            raise ValueError(
-                f"{self.path} holds a {found}, which is no fitted classifier. {advice}"
-            )
-        self.column = positive_column(list(pipeline.classes_), self.positive)
+            raise ValueError(f"{self.path} holds a {found}, and no fitted classifier. {advice}")
+        self.column = self.positive_column(list(pipeline.classes_))
         self.gives_probabilities = hasattr(pipeline, "predict_proba")
-        if not self.gives_probabilities and not hasattr(pipeline, "decision_function"):
-            raise ValueError(
-                f"{self.path} gives no scores: it has neither predict_proba nor "
-                f"decision_function; {_USE_A_FUNCTION}"
-            )
         try:
             self._predict(pipeline, ["A first text.", "And a second one."])
         except Exception as error:
-            first_line = str(error).partition("\n")[0]
+            cause = f"{type(error).__name__}: {error}".partition("\n")[0]
             raise ValueError(
-                f"{self.path} cannot score a list of texts "
-                f"({type(error).__name__}: {first_line}). {advice}"
+                f"{self.path} gives no scores for texts ({cause}). {advice}"
             ) from error
 
-    def _choose_how_to_read(self) -> None:
-        from erisk_client.scorers.counted_pipeline import CountedPipeline, NotCountableError
-
-        try:
-            CountedPipeline(self._pipeline)
-            self.keeps_counts = True
-        except NotCountableError as reason:
-            self.why_slow = str(reason)
-
     @cached_property
-    def _counted(self) -> "CountedPipeline":
-        from erisk_client.scorers.counted_pipeline import CountedPipeline
-
-        return CountedPipeline(self._pipeline)
+    def _counted(self) -> "_CountedPipeline":
+        return _CountedPipeline(self._pipeline)
 
     def _predict(self, pipeline: Any, documents: list[str] | Sparse) -> Floats:
         if self.gives_probabilities:
@@ -190,8 +160,6 @@ class TrainedPipeline(BuiltIn, Scorer):
 
 
 def read_pipeline(path: Path, allow_code: bool) -> Any:
-    import joblib
-
     if not path.is_file():
         raise ValueError(f"{path}: no such file")
     is_skops = path.suffix.lower() == ".skops"
@@ -218,8 +186,6 @@ def read_pipeline(path: Path, allow_code: bool) -> Any:
 @contextmanager
 def _same_version(path: Path) -> Iterator[None]:
     """Under another scikit-learn, a pipeline can load and then score wrongly, without its idf."""
-    from sklearn.exceptions import InconsistentVersionWarning
-
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", InconsistentVersionWarning)
         try:
@@ -228,16 +194,13 @@ def _same_version(path: Path) -> Iterator[None]:
             for each in caught:
                 saved = getattr(each.message, "original_sklearn_version", None)
                 if saved and not is_installed_sklearn(saved):
-                    raise InputError(f"{path}: {_of_another_version(saved)}")
-
-
-def _of_another_version(saved: str) -> str:
-    is_too_old = re.match(r"0\.|1\.[0-3]\b", saved)  # For the client to run under.
-    remedy = "Fit it again here" if is_too_old else f"Run pip install scikit-learn=={saved}"
-    return (
-        f"was saved by scikit-learn {saved}, and may score wrongly under "
-        f"{version('scikit-learn')}. {remedy}, or {_USE_A_FUNCTION}"
-    )
+                    remedy = f"Run pip install scikit-learn=={saved}"
+                    if re.match(r"0\.|1\.[0-3]\b", saved):  # Too old for the client to run under.
+                        remedy = "Fit it again here"
+                    raise InputError(
+                        f"{path}: was saved by scikit-learn {saved}, and may score wrongly under "
+                        f"{version('scikit-learn')}. {remedy}, or {_USE_A_FUNCTION}"
+                    )
 
 
 def modules_named_by(pipeline: Any) -> list[str]:
@@ -256,8 +219,6 @@ def modules_named_by(pipeline: Any) -> list[str]:
 
 def save_as_data(pipeline: Any, path: Path) -> bool:
     """Whether it could be saved so that reading it runs no code."""
-    import skops.io
-
     # skops gives each NumPy integer a file of its own, and would take minutes over a vocabulary.
     steps = pipeline.get_params().values() if hasattr(pipeline, "get_params") else []
     for step in steps:
@@ -270,3 +231,118 @@ def save_as_data(pipeline: Any, path: Path) -> bool:
         path.unlink(missing_ok=True)
         return False
     return True
+
+
+class _NotCountableError(Exception):
+    """The terms of a history are not just the sum of what each writing adds."""
+
+
+class _CountedPipeline:
+    """A pipeline that is given running term counts, so that it need not read a history again."""
+
+    def __init__(self, pipeline: Any) -> None:
+        self._vectorizers: list[_Vectorizer] = []
+        self.width = 0
+        self.on_counts = self._taking_counts(pipeline)
+        """The same pipeline, which takes a row of counts in place of each text."""
+
+    def added_counts(self, histories: list[tuple[Sequence[str], int]]) -> Sparse:
+        """A row for each history, given as its texts and the first new one: what those add."""
+        columns, starts = [], [0]
+        for texts, first_new in histories:
+            for vectorizer in self._vectorizers:
+                columns += vectorizer.added_terms(texts, first_new)
+            starts.append(len(columns))
+        ones = np.ones(len(columns), np.int32)
+        counts = csr_matrix(
+            (ones, np.array(columns, np.int32), starts), (len(histories), self.width)
+        )
+        counts.sum_duplicates()
+        return counts
+
+    def _taking_counts(self, step: Any) -> Any:
+        if isinstance(step, str) and step == "drop":
+            return step
+        # By exact types, since a subclass may read text in a way of its own.
+        if type(step) in (GridSearchCV, RandomizedSearchCV):
+            return self._taking_counts(step.best_estimator_)
+        if type(step) is Pipeline:
+            (name, first), *rest = step.steps
+            return Pipeline([(name, self._taking_counts(first)), *rest])
+        if type(step) is FeatureUnion:
+            branches = [(name, self._taking_counts(each)) for name, each in step.transformer_list]
+            return FeatureUnion(branches, transformer_weights=step.transformer_weights)
+        if type(step) not in (CountVectorizer, TfidfVectorizer):
+            raise _NotCountableError(f"its text goes to a {type(step).__name__}")
+        _check_countable(step)
+        self._vectorizers.append(_Vectorizer(step, self.width))
+        self.width += len(step.vocabulary_)
+        return self._vectorizers[-1]
+
+
+def _check_countable(vectorizer: Any) -> None:
+    if vectorizer.preprocessor or vectorizer.tokenizer or callable(vectorizer.strip_accents):
+        raise _NotCountableError("its vectorizer calls a function of your own")
+    if vectorizer.analyzer not in ("word", "char_wb"):
+        raise _NotCountableError("its analyzer is neither word nor char_wb")
+    pattern = vectorizer.token_pattern
+    if vectorizer.analyzer == "word" and (
+        not _WITHIN_A_LINE.fullmatch(pattern) or re.match(pattern, "")
+    ):
+        raise _NotCountableError("its token_pattern may reach from one writing into the next")
+
+
+class _Vectorizer(BaseEstimator):  # type: ignore[misc]
+    """Stands in for one of scikit-learn's. Its terms have the columns from `first_column` on."""
+
+    def __init__(self, original: Any, first_column: int) -> None:
+        self.original = original
+        self.first_column = first_column
+        self._analyse = original.build_analyzer()
+        self._preprocess = original.build_preprocessor()
+        self._tokenize = original.build_tokenizer() if original.analyzer == "word" else str.split
+        self._stop_words = original.get_stop_words() or ()
+
+    def added_terms(self, texts: Sequence[str], first_new: int) -> list[int]:
+        new = "\n".join(filter(None, texts[first_new:]))
+        if self.original.analyzer == "word" and self.original.ngram_range[1] > 1:
+            terms = self._ngrams_ending_in(new, texts, first_new)
+        else:
+            terms = self._analyse(new)
+        columns = map(self.original.vocabulary_.get, terms)
+        return [self.first_column + column for column in columns if column is not None]
+
+    def transform(self, counts: Sparse) -> Sparse:
+        columns = slice(self.first_column, self.first_column + len(self.original.vocabulary_))
+        own = counts[:, columns].astype(self.original.dtype)
+        if self.original.binary:
+            own.data.fill(1)
+        if isinstance(self.original, TfidfVectorizer):
+            return self.original._tfidf.transform(own, copy=False)
+        return own
+
+    def fit(self, *_: Any) -> "_Vectorizer":
+        """scikit-learn knows an estimator by this."""
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def _ngrams_ending_in(self, new: str, texts: Sequence[str], first_new: int) -> list[str]:
+        """An n-gram can start in an earlier writing."""
+        shortest, longest = self.original.ngram_range
+        own = self._tokens(new)
+        before: list[str] = []
+        while own and first_new > 0 and len(before) < longest - 1:
+            first_new -= 1
+            before = self._tokens(texts[first_new]) + before
+        tokens = before + own
+        ngrams = []
+        for size in range(shortest, longest + 1):
+            for start in range(max(len(before) - size + 1, 0), len(tokens) - size + 1):
+                ngrams.append(" ".join(tokens[start : start + size]))
+        return ngrams
+
+    def _tokens(self, text: str) -> list[str]:
+        tokens = self._tokenize(self._preprocess(text))
+        return [token for token in tokens if token not in self._stop_words]

@@ -14,7 +14,7 @@ from scipy.special import expit
 from erisk_client.model.arrays import Floats, in_chunks
 from erisk_client.model.feature import Vectors
 from erisk_client.model.inputs import Batch, Examples
-from erisk_client.model.part import BuiltIn, Count, Part, Positive, Size, State, settings_of
+from erisk_client.model.part import BuiltIn, Count, Part, Positive, Size, State
 from erisk_client.model.scorer import Scorer
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 class Lstm(BuiltIn, Scorer):
     """Scores a subject from the state of an LSTM that has read each writing's vector."""
 
+    probability = True
     fits_in_thread: ClassVar[bool] = True
 
     feature: str
@@ -33,37 +34,21 @@ class Lstm(BuiltIn, Scorer):
     learning_rate: Positive = 0.001
     train_writings: Count = 200
 
-    @property
-    def probability(self) -> bool:
-        return True
-
     def inputs(self) -> Mapping[str, type[Part]]:
         return {self.feature: Vectors}
 
     def fit(self, data: Examples) -> None:
-        self.adopt(self.train_torch(data))
+        from erisk_client.scorers.networks import train_network
 
-    def train_torch(self, data: Examples) -> "Network":
-        from erisk_client.scorers.networks import Design, train_network
-
-        design = Design(
-            hidden=self.hidden,
-            outputs=self.outputs,
-            epochs=self.epochs,
-            learning_rate=self.learning_rate,
-            train_writings=self.train_writings,
-            wait_penalty=settings_of(self).get("wait_penalty"),
-        )
-        return train_network(design, data[self.feature], data)
+        self.adopt(train_network(self, data))
 
     def adopt(self, network: "Network") -> None:
         weights = {k: v.detach().cpu().double().numpy() for k, v in network.state_dict().items()}
         # Standardising the input is folded into the weights. So is the halving in
         # sigmoid(x) = (1 + tanh(x / 2)) / 2, which leaves one tanh for all four gates.
         on_input = weights["lstm.weight_ih_l0"] / weights["spread"]
-        bias = (
-            weights["lstm.bias_ih_l0"] + weights["lstm.bias_hh_l0"] - on_input @ weights["centre"]
-        )
+        bias = weights["lstm.bias_ih_l0"] + weights["lstm.bias_hh_l0"]
+        bias -= on_input @ weights["centre"]
         halves = np.repeat([0.5, 0.5, 1, 0.5], self.hidden)
         gates = np.column_stack([on_input, weights["lstm.weight_hh_l0"], bias]).T * halves
         self.gates: Floats = np.ascontiguousarray(gates, np.float32)

@@ -25,20 +25,18 @@ class Screen(ReadsSentences, Scorer):
     a symptom, and then again from those that it finds riskiest itself.
     """
 
+    probability = True
+
     size: Size = 8
     params: dict[str, Any] = field(default_factory=lambda: {"C": 5.0, "class_weight": "balanced"})
 
-    @property
-    def probability(self) -> bool:
-        return True
-
     def fit(self, data: Examples) -> None:
-        embedded: Embedded = data[self.feature]
+        embedded = self.encode(data)
         histories = list(embedded.by_span(data.spans()))
         for done in range(_PASSES):
             chosen = []
             for sentences in histories:
-                risks = self._risks(embedded, sentences) if done else embedded.nearness(sentences)
+                risks = self._risks(embedded, sentences) if done else embedded.nearness[sentences]
                 chosen.append(sentences[np.argsort(-risks, kind="stable")[: self.size]])
             subjects = np.repeat(np.arange(len(chosen)), [len(own) for own in chosen])
             rows = embedded.vectors[np.concatenate(chosen)].astype(float)
@@ -50,11 +48,10 @@ class Screen(ReadsSentences, Scorer):
         return {"top": np.full(self.size, -np.inf)}
 
     def step(self, batch: Batch, state: State) -> Floats:
-        embedded: Embedded = batch[self.feature]
-        top = state["top"]
+        embedded, top = self.encode(batch), state["top"]
         for row, sentences in enumerate(embedded.by_writing()):
             top[row] = highest(np.append(top[row], self._risks(embedded, sentences)), self.size)
-        return np.asarray(expit(mean_of_present(top, axis=1) + self.bias))
+        return np.asarray(expit(mean_of_present(top) + self.bias))
 
     def _risks(self, embedded: Embedded, sentences: Ints) -> Floats:
         return np.asarray(embedded.vectors[sentences] @ self.weights)
@@ -72,8 +69,7 @@ class Symptoms(ReadsSentences, Scorer):
         return {"best": np.zeros(len(self.sentences.descriptions), np.float32)}
 
     def step(self, batch: Batch, state: State) -> Floats:
-        embedded: Embedded = batch[self.feature]
-        best = state["best"]
+        embedded, best = self.encode(batch), state["best"]
         for row, sentences in enumerate(embedded.by_writing()):
             best[row] = np.maximum(best[row], embedded.similarities[sentences].max(0, initial=0))
         return np.asarray(np.sort(best, axis=1)[:, -self.count :].mean(axis=1, dtype=float))

@@ -17,31 +17,53 @@ from erisk_client.features.cleaning import ReadsWords, Words
 from erisk_client.features.pretrained import scratch_folder
 from erisk_client.model.arrays import Floats, Ints
 from erisk_client.model.inputs import Batch, Examples, Texts
-from erisk_client.model.part import BuiltIn, Count, Origin, Positive, State
-from erisk_client.model.scorer import LOWEST_SCORE, Explanation, Scorer
-from erisk_client.scorers.labels import Label, positive_column
+from erisk_client.model.part import BuiltIn, Origin, Positive, State
+from erisk_client.model.scorer import Explanation, Link, Scorer
+from erisk_client.scorers.imported import Imported
 
 _CLASSES = ("negative", "positive")
 _TEXTS_AT_ONCE = 10_000
-Normalise = Literal["none", "words", "softmax", "share"]
+_FILE = Path("ss3_models", "model.ss3m")  # Where pyss3 looks, under the folder that it is given.
 _Weight = Annotated[float, Meta(ge=0)]
 
 
-class Ss3(ReadsWords, Scorer):
+class _SumsOfValues(BuiltIn, Scorer):
+    """Every score is link((positive - negative) · scale + base), of the two classes' sums."""
+
+    normalise: Literal["none", "words", "softmax", "share"] = "none"
+
+    @property
+    def probability(self) -> bool:
+        return self.normalise in ("softmax", "share")
+
+    def _scores(self, negative: Floats, positive: Floats, words: Ints, writings: Ints) -> Floats:
+        scale, base, link = self._form(negative + positive, words, writings)
+        total = (positive - negative) * scale + base
+        return np.asarray(expit(total) if link == "logistic" else total)
+
+    def _form(self, both: Any, words: Any, writings: Any) -> tuple[Any, float, Link]:
+        """The scale, the base and the link. `both` is the sum of the two sums."""
+        match self.normalise:
+            case "none":
+                return 1.0, 0.0, "identity"
+            case "words":
+                return 1 / np.maximum(words, 1), 0.0, "identity"
+            case "softmax":
+                return 1 / np.maximum(writings, 1), 0.0, "logistic"
+            case "share":
+                return 0.5 / np.where(both > 0, both, 1), 0.5, "identity"
+
+
+class Ss3(ReadsWords, _SumsOfValues):
     smoothness: Positive = 0.45
     significance: Positive = 0.5
     sanction: _Weight = 1.0
     alpha: _Weight = 0.0
     ngrams: Annotated[int, Meta(ge=1, le=5)] = 1
-    normalise: Normalise = "none"
 
     def __post_init__(self) -> None:
         if self.symbols:
             raise ValueError("SS3 reads words only, so it does not take symbols")
-
-    @property
-    def probability(self) -> bool:
-        return self.normalise in ("softmax", "share")
 
     def fit(self, data: Examples) -> None:
         self.adopt(self.train_pyss3(data))
@@ -89,12 +111,12 @@ class Ss3(ReadsWords, Scorer):
             state["sums"][:, label] += np.bincount(owners, values, len(batch))
         state["words"] += lengths
         negative, positive = state["sums"].T
-        return ss3_scores(self.normalise, negative, positive, state["words"], batch.read)
+        return self._scores(negative, positive, state["words"], batch.read)
 
     def explain(self, history: Texts) -> Explanation:
         words = self.words(history)
         worth = self._worth(words)
-        scale, base, link = _form(self.normalise, worth.sum(), len(words.ids), len(words))
+        scale, base, link = self._form(worth.sum(), len(words.ids), len(words))
         return Explanation.of(words, (worth[:, 1] - worth[:, 0]) * scale, base, link)
 
     @cached_property
@@ -144,30 +166,6 @@ class Ss3(ReadsWords, Scorer):
         return length, self._rows[" ".join(ahead[:length])]
 
 
-def ss3_scores(
-    normalise: Normalise, negative: Floats, positive: Floats, words: Ints, writings: Ints
-) -> Floats:
-    """From each subject's sums for the two classes, and the words and writings that made them."""
-    scale, base, link = _form(normalise, negative + positive, words, writings)
-    total = (positive - negative) * scale + base
-    return np.asarray(expit(total) if link == "logistic" else total)
-
-
-def _form(
-    normalise: Normalise, both: Any, words: Any, writings: Any
-) -> tuple[Any, float, Literal["identity", "logistic"]]:
-    """Every score is link((positive - negative) · scale + base). `both` is the sum of the two."""
-    match normalise:
-        case "none":
-            return 1.0, 0.0, "identity"
-        case "words":
-            return 1 / np.maximum(words, 1), 0.0, "identity"
-        case "softmax":
-            return 1 / np.maximum(writings, 1), 0.0, "logistic"
-        case "share":
-            return 0.5 / np.where(both > 0, both, 1), 0.5, "identity"
-
-
 def _learn_words(model: Any, name: str, texts: Words) -> None:
     """pyss3 reads each distinct word once, and is then told how often it occurs."""
     from pyss3 import FR
@@ -191,31 +189,14 @@ def _walk(model: Any, trie: dict[int, Any], before: str = "") -> Iterator[tuple[
         yield from _walk(model, node[NEXT], f"{term} ")
 
 
-_NAME = "model"
-_FILE = Path("ss3_models", f"{_NAME}.ss3m")  # Where pyss3 looks, under the folder that it is given.
-
-
-class TrainedSs3(BuiltIn, Scorer):
+class TrainedSs3(Imported, _SumsOfValues):
     """pyss3's `classify` on the writings, a line apart.
 
     It sums over lines, so each writing is classified only once.
     """
 
-    reads_history = True
-
     path: str
-    positive: Label | None = None
-    last: Count | None = None
     prep: bool = True
-    normalise: Normalise = "none"
-
-    @property
-    def probability(self) -> bool:
-        return self.normalise in ("softmax", "share")
-
-    @property
-    def lowest(self) -> float:
-        return 0.0 if self.probability else LOWEST_SCORE
 
     def import_model(self, origin: Origin) -> None:
         source = origin.locate(self.path)
@@ -230,7 +211,7 @@ class TrainedSs3(BuiltIn, Scorer):
             raise ValueError(f"{source}: is no model that pyss3's save_model wrote") from error
         if len(self.classes) < 2:
             raise ValueError(f"{source}: the model needs two classes or more")
-        self.column = positive_column(self.classes, self.positive)
+        self.column = self.positive_column(self.classes)
 
     def initial_state(self) -> Mapping[str, ArrayLike]:
         """With `last`, each of the latest writings has a slot. Without, all add up in one."""
@@ -254,15 +235,13 @@ class TrainedSs3(BuiltIn, Scorer):
         positive = totals[:, self.column]
         best_other = np.delete(totals, self.column, axis=1).max(axis=1)
         writings = np.minimum(batch.read, self.last) if self.last else batch.read
-        return ss3_scores(
-            self.normalise, best_other, positive, state["words"].sum(axis=1), writings
-        )
+        return self._scores(best_other, positive, state["words"].sum(axis=1), writings)
 
     @cached_property
     def _model(self) -> Any:
         import pyss3
 
         pyss3.set_verbosity(0)
-        model = pyss3.SS3(name=_NAME)
+        model = pyss3.SS3(name=_FILE.stem)
         model.load_model(str(self.folder))
         return model

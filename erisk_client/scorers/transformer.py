@@ -16,34 +16,22 @@ from erisk_client.features.pretrained import Model, Pretrained, Tokenizer
 from erisk_client.model.arrays import Floats
 from erisk_client.model.inputs import Batch
 from erisk_client.model.part import Count, Origin, State
-from erisk_client.model.scorer import LOWEST_SCORE, Scorer
-from erisk_client.scorers.labels import Label, positive_column
-from erisk_client.scorers.posts import ReadsPosts
+from erisk_client.model.scorer import Scorer
+from erisk_client.scorers.imported import Imported, ReadsPosts
 
 
-def load_classifier(source: str, **options: Any) -> tuple[Any, Any]:
-    """The tokenizer, which keeps the end of a long text, and the network."""
+def load_classifier(source: str, **options: Any) -> tuple[Any, Any, dict[str, Any]]:
+    """The tokenizer, which keeps the end of a long text, the network, and how its weights fit."""
     pretrained.require_extra()
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(
         source, truncation_side="left", split_special_tokens=True, trust_remote_code=False
     )
-    network = AutoModelForSequenceClassification.from_pretrained(
-        source, trust_remote_code=False, **options
+    network, loaded = AutoModelForSequenceClassification.from_pretrained(
+        source, trust_remote_code=False, **pretrained.REPORTING | options
     )
-    return tokenizer, network
-
-
-def most_tokens(tokenizer: Any, network: Any) -> int:
-    """The longest text that the model can read."""
-    positions = getattr(network.config, "max_position_embeddings", -1)
-    if positions < 0:  # As in XLNet and T5, whose positions are relative.
-        return int(tokenizer.model_max_length)
-    table = getattr(getattr(network.base_model, "embeddings", None), "position_embeddings", None)
-    if (padding := getattr(table, "padding_idx", None)) is not None:
-        positions -= padding + 1  # RoBERTa counts its positions from there.
-    return int(min(tokenizer.model_max_length, positions))
+    return tokenizer, network, loaded
 
 
 class SequenceClassifier(Model):
@@ -52,8 +40,8 @@ class SequenceClassifier(Model):
     def __init__(self, folder: Path, max_tokens: int, on_trial: bool) -> None:
         from erisk_client.features.encoder import make_ready
 
-        source = pretrained.plain_data(folder)
-        tokenizer, self.network = load_classifier(source, **pretrained.AS_STORED)
+        options = {**pretrained.AS_STORED, "ignore_mismatched_sizes": False}
+        tokenizer, self.network, _ = load_classifier(pretrained.plain_data(folder), **options)
         make_ready(self.network, on_trial)
         self.tokenizer = Tokenizer(tokenizer, max_tokens)
         self._config = self.network.config
@@ -117,9 +105,8 @@ class SequenceScorer(ReadsPosts, Pretrained, Scorer):
     def step(self, batch: Batch, state: State) -> Floats:
         tokenizer = self._model.tokenizer
         if not self.queue:
-            documents = [
-                self.document(tokenizer, own, own.texts, batch.text) for own in batch.histories
-            ]
+            histories = batch.histories
+            documents = [self.document(tokenizer, own, own.texts, batch.text) for own in histories]
             return self._classify(documents, batch)
         queues = batch[self.queue]
         versions = np.array([queue.version for queue in queues])
@@ -151,17 +138,14 @@ class SequenceScorer(ReadsPosts, Pretrained, Scorer):
         return tokenizer.fit(chosen[::-1])
 
     def _classify(self, documents: list[str], batch: Batch) -> Floats:
-        return self._model.run(documents, self._batching, batch.progress)[:, self.column]
+        return self._model.run(documents, batch.progress)[:, self.column]
 
 
-class Transformer(SequenceScorer):
+class Transformer(Imported, SequenceScorer):
     """A classifier that a team has fine-tuned already."""
-
-    reads_history = True
 
     path: str | None = None
     model: str | None = None
-    positive: Label | None = None
     max_tokens: Count = 512
 
     def __post_init__(self) -> None:
@@ -173,10 +157,6 @@ class Transformer(SequenceScorer):
     def probability(self) -> bool:
         return not (hasattr(self, "network") and self._is_regression)
 
-    @property
-    def lowest(self) -> float:
-        return 0.0 if self.probability else LOWEST_SCORE
-
     @cached_property
     def _is_regression(self) -> bool:
         config = json.loads((self.network / "config.json").read_bytes())
@@ -186,10 +166,7 @@ class Transformer(SequenceScorer):
         name = self.path or str(self.model)
         if self.path is not None:
             _check_folder(origin.locate(self.path), origin.allow_code)
-        source = pretrained.whole_model(name, origin)
-        tokenizer, (network, loaded) = load_classifier(
-            source, output_loading_info=True, ignore_mismatched_sizes=True
-        )
+        tokenizer, network, loaded = load_classifier(pretrained.whole_model(name, origin))
         if misfits := pretrained.misfits(loaded):
             raise ValueError(f"{name}: the size of {min(misfits)} is not that in config.json")
         if loaded["missing_keys"]:
@@ -199,8 +176,8 @@ class Transformer(SequenceScorer):
             )
         if len(tokenizer) <= len(tokenizer.all_special_tokens):
             raise ValueError(f"{name}: its tokenizer knows no words")
-        self.column = positive_column(_labels_of(network.config), self.positive)
-        self.token_limit = min(self.max_tokens, most_tokens(tokenizer, network))
+        self.column = self.positive_column(_labels_of(network.config))
+        self.token_limit = min(self.max_tokens, pretrained.most_tokens(tokenizer, network))
         self.store(tokenizer, network)
 
     def load(self, on_trial: bool = False) -> Model:

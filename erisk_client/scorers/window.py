@@ -10,6 +10,7 @@ from scipy.sparse import csr_matrix, diags
 from scipy.special import expit
 
 from erisk_client.features.terms import Terms
+from erisk_client.features.tfidf import row_sums
 from erisk_client.model.arrays import Floats, Ints, Sparse, offsets, ranges
 from erisk_client.model.inputs import Batch, Examples, Texts, prefixes
 from erisk_client.model.part import Size, State
@@ -24,12 +25,10 @@ class Window(Terms, Scorer):
     number. That is linear, so the state is one number a writing and the terms need not be kept.
     """
 
+    probability = True
+
     size: Size = 50
     params: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def probability(self) -> bool:
-        return True
 
     def fit(self, data: Examples) -> None:
         super().fit(data)
@@ -69,8 +68,7 @@ class Window(Terms, Scorer):
     def _scales(self, counts: Sparse) -> Floats:
         """What brings each writing's tf-idf vector to length 1."""
         squares = (counts.data * self.idfs[counts.indices]) ** 2
-        lengths = csr_matrix((squares, counts.indices, counts.indptr), counts.shape).sum(axis=1)
-        return np.asarray(1 / np.sqrt(np.asarray(lengths).ravel().clip(1)))
+        return np.asarray(1 / np.sqrt(row_sums(counts, squares).clip(1)))
 
     def _ends(self, lengths: Ints) -> tuple[Ints, Ints]:
         """(subject, writings read) for the windows to learn from, which cover every writing."""

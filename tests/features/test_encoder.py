@@ -99,7 +99,7 @@ def test_batches_shrink_until_they_fit_the_memory(bert, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("gpu", "such as cpu or cuda:1"), ("cuda:99", r"sees \d+ CUDA GPUs")]
+    ("name", "message"), [("gpu", "such as cpu or cuda:1"), ("cuda:99", "cuda:99 cannot be used")]
 )
 def test_a_device_that_is_not_there_is_named(bert, monkeypatch, name, message):
     monkeypatch.setenv("ERISK_DEVICE", name)
@@ -172,7 +172,6 @@ def test_a_gpu_agrees_with_the_cpu(bert, monkeypatch, precision):
     for part in (scorer, features):
         assert next(part._model.network.parameters()).is_cuda
         del part._model
-    del scorer._encoder
     monkeypatch.setenv("ERISK_DEVICE", "cpu")
     np.testing.assert_allclose(streamed(lineup), scores, atol=scorer.tolerance)
     np.testing.assert_allclose(features.embed(TEXTS), vectors, atol=features.tolerance)

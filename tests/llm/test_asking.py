@@ -81,7 +81,7 @@ def test_a_server_that_is_restarted_with_another_model_is_noticed(echo, monkeypa
         ("a", {}, "model"),
         ("a", {"model": "m", "temperature": 1}, "no option 'temperature'"),
         ("a", {"model": "m", "fields": "worry"}, "fields"),
-        ("a", {"model": "m", "concurrency": 0}, "above 0"),
+        ("a", {"model": "m", "concurrency": 0}, ">= 1.*concurrency"),
         ("a", {"model": "m", "endpoint": "big"}, "needs OPENAI_BASE_URL_BIG"),
         ([["a"]], {"model": "m"}, "must be a string"),
     ],

@@ -284,7 +284,7 @@ def test_a_class_is_not_imported_without_leave(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        ("Forrest", "did you mean 'forest'"),
+        ("Forrest", "there are: .*forest"),
         ("xgboost", "such as .xgboost.XGBClassifier"),
         ("not_installed.Model", "No module named 'not_installed'"),
         ("pathlib.Path", "no class with scikit-learn's fit"),

@@ -7,7 +7,7 @@ import torch
 from erisk_client.engine.engine import Engine
 from erisk_client.features.cleaning import Words
 from erisk_client.lineup.parse import read_lineup
-from erisk_client.scorers.networks import _reinforce
+from erisk_client.scorers.networks import _reinforce, train_network
 from tests.streams import TEST, cleaned, with_features
 
 
@@ -22,7 +22,7 @@ def test_scores_and_halts_equal_torchs(kind, outputs, monkeypatch):
             "runs": [{"scorer": "s", "policy": "threshold" if kind == "lstm" else "earliest"}],
         }
     )
-    network = lineup.parts["s"].train_torch(with_features(lineup))
+    network = train_network(lineup.parts["s"], with_features(lineup))
     lineup.parts["s"].adopt(network)
     engine = Engine(lineup)
     answers = [engine.step(TEST.round(number)).answers[0] for number in range(TEST.rounds)]

@@ -12,7 +12,7 @@ from erisk_client import check_lineup, train
 from erisk_client.data.text import text_of
 from erisk_client.engine.engine import Engine
 from erisk_client.errors import InputError
-from erisk_client.features.embeddings import Embedder
+from erisk_client.features.pretrained import Model
 from erisk_client.features.sentences import read_descriptions, sentences_of
 from erisk_client.lineup.parse import built_in_lineups, read_lineup
 from erisk_client.model.part import Origin
@@ -73,7 +73,8 @@ def test_every_reading_equals_its_definition_in_training_and_in_a_stream(tiny):
             "profile": np.concatenate([ranked[0], ranked[:3].mean(0), ranked.mean(0)]),
             "queue": vectors[np.argsort(-nearness)[:3]].mean(axis=0),
         }
-        scores = [parts[f"on-{name}"].judge(row[None])[0] for name, row in summaries.items()]
+        linear = [(parts[f"on-{name}"], row) for name, row in summaries.items()]
+        scores = [expit(row @ part.basis[:, 0] + part.bias) for part, row in linear]
         risks = sorted(vectors @ parts["screen"].weights)
         scores.append(expit(np.mean(risks[-4:]) + parts["screen"].bias))
         return summaries, [*scores, np.mean(sorted(ranked[0].clip(0))[-2:])]
@@ -134,13 +135,13 @@ def test_readers_of_the_queue_run_only_when_it_changes(tiny, endpoint, tmp_path,
 
 def test_training_again_encodes_only_new_sentences(tiny, tmp_path, monkeypatch):
     monkeypatch.setenv("ERISK_CACHE", str(tmp_path / "cache"))
-    encoded, embed = [], Embedder._embed
+    encoded, run = [], Model.run
 
-    def counted(self, texts, progress):
-        encoded.extend(texts)
-        return embed(self, texts, progress)
+    def counted(self, texts, *progress):
+        encoded.extend(texts if progress else [])  # The trial of its batching shows none.
+        return run(self, texts, *progress)
 
-    monkeypatch.setattr(Embedder, "_embed", counted)
+    monkeypatch.setattr(Model, "run", counted)
     lineup = screening(tiny)
     lineup["runs"] = [{"scorer": name, "aim": "f1"} for name in ("screen", "on-queue")]
     first = fit_lineup(read_lineup(lineup), TRAIN)
