@@ -7,12 +7,16 @@ import torch
 from erisk_client import EriskError
 from erisk_client.data.text import text_of
 from erisk_client.features import encoder
+from erisk_client.features.embeddings import Embeddings
 from erisk_client.features.encoder import Encoder
+from erisk_client.model.part import Origin
 from erisk_client.training.fitting import fit_scorers
 from tests.pretrained import minilm, save_tiny_classifier
 from tests.streams import TEST, TRAIN, around, joined, streamed, with_features
 
-TEXTS = [text_of(writing) for subject in TEST.subjects for writing in TEST.histories[subject][:6]]
+TEXTS = [
+    text_of(w) for subject in ("odd", *TEST.subjects[1:3]) for w in TEST.histories[subject][:6]
+]
 
 
 class Adder(torch.nn.Module):
@@ -41,10 +45,10 @@ def test_each_distinct_text_is_run_once_with_little_padding(pad_id):
     assert torch.get_num_threads() == threads
 
 
-def embedder(precision):
-    lineup = around({"kind": "classifier"}, {"kind": "embeddings", "precision": precision})
-    with_features(lineup, TRAIN.subset(TRAIN.subjects[:8]))
-    return lineup.parts["f"]
+def embedder(precision, max_tokens=256):
+    feature = Embeddings(precision=precision, max_tokens=max_tokens)
+    feature.import_model(Origin())
+    return feature
 
 
 @pytest.mark.parametrize(
@@ -55,9 +59,10 @@ def test_vectors_agree_with_the_library_whatever_their_order(
     monkeypatch, precision, hardware, least
 ):
     library = minilm()
+    monkeypatch.setattr(library, "max_seq_length", 24)
     if not hardware:
         monkeypatch.setattr(encoder, "has_bfloat16", lambda hardware: False)
-    ours = embedder(precision)
+    ours = embedder(precision, max_tokens=24)
     vectors, spoken = ours.embed(TEXTS), np.array([bool(text) for text in TEXTS])
     assert not vectors[~spoken].any()
     cosines = (vectors * library.encode(TEXTS)).sum(axis=1)[spoken]

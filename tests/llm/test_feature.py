@@ -45,7 +45,8 @@ def test_training_and_a_campaign_get_the_same_numbers(endpoint, refusal_score, r
     nothing = [0, 0, 0]
     expected = [[2, 1, 1], nothing, nothing, [0, 0, 1], refused, nothing]
     assert lineup.parts["f"].encode(Examples(corpus)).tolist() == expected
-    assert len(endpoint.requests) == 3
+    # If the refusal is the first reply, a harmless prompt is tried too.
+    assert sum(prompt.startswith('"') for prompt in endpoint.prompts) == 3
     assert lineup.parts["f"].expected_calls(np.array([3, 3])) == 4
 
     engine, memories = Engine(lineup), {}

@@ -224,12 +224,12 @@ def test_a_server_that_fails_for_every_prompt_is_waited_out(endpoint):
     ],
 )
 def test_a_refusal_gives_the_score_that_is_set_and_its_cause_is_kept(endpoint, refusal, cause):
-    replies = {
-        "odd": refusal,
-        "vague": completion("I cannot tell."),
-        "fine": completion('{"risk": 0.1}'),
-    }
-    endpoint.answer = lambda prompt: next(replies[word] for word in replies if word in prompt)
+    def answer(prompt):
+        if "odd" in prompt:
+            return refusal
+        return completion("I cannot tell." if "vague" in prompt else '{"risk": 0.1}')
+
+    endpoint.answer = answer
     engine = judge(last=1, refusal_score=0.9)
 
     def step(*texts):
