@@ -15,7 +15,7 @@ from erisk_client.formats.entities import restore_entities, restore_first_entiti
 from erisk_client.model.arrays import Ints, offsets, ranges
 from erisk_client.model.feature import Feature
 from erisk_client.model.inputs import Texts, progress_in
-from erisk_client.model.part import BuiltIn, Part
+from erisk_client.model.part import BuiltIn, Inputs
 
 REVISION = 2
 """Revision 1 restored fewer HTML entities. Models that were trained with it keep it."""
@@ -146,7 +146,7 @@ CLEANINGS = {False: "cleaning", True: "cleaning+symbols"}
 class ReadsWords(BuiltIn):
     symbols: bool = False
 
-    def inputs(self) -> Mapping[str, type[Part]]:
+    def inputs(self) -> Inputs:
         return {CLEANINGS[self.symbols]: Cleaning}
 
     def words(self, source: Texts) -> Words:

@@ -22,19 +22,23 @@ _AT_ONCE = 16_384  # Bounds the memory that tokens need.
 _HASH_BYTES = 16
 
 
+def _opened(source: str, **options: Any) -> Any:
+    pretrained.require_extra()
+    from sentence_transformers import SentenceTransformer
+
+    network: Any = SentenceTransformer(source, device="cpu", **options)
+    network.model_card_data.model = None  # A cycle, which would keep old models in memory.
+    return network
+
+
 class _SentenceModel(Model):
     def __init__(self, folder: Path, on_trial: bool) -> None:
-        pretrained.require_extra()
-        from sentence_transformers import SentenceTransformer
-
         from erisk_client.features.encoder import device, make_ready
 
-        options = dict(pretrained.AS_STORED)
+        source, options = pretrained.plain_data(folder), dict(pretrained.AS_STORED)
         if device().type == "cpu":  # Plain attention beats the fused kind for texts this short.
             options["attn_implementation"] = "eager"
-        self.network = SentenceTransformer(
-            pretrained.plain_data(folder), device="cpu", local_files_only=True, model_kwargs=options
-        )
+        self.network = _opened(source, local_files_only=True, model_kwargs=options)
         make_ready(self.network, on_trial)
         # A table of static vectors has no special tokens, no padding and no limit of length.
         self.is_static = not hasattr(self.network[0], "auto_model")
@@ -75,10 +79,7 @@ class Embedder(Pretrained, Feature):
     precision: pretrained.Precision = "bfloat16"
 
     def import_model(self, origin: Origin) -> None:
-        name = pretrained.whole_model(self.model, origin)
-        from sentence_transformers import SentenceTransformer
-
-        source = SentenceTransformer(name, device="cpu")
+        source = _opened(pretrained.whole_model(self.model, origin))
         if hasattr(source[0], "auto_model"):
             limit = source.max_seq_length  # XLNet, which has no limit, gives -1.
             source.max_seq_length = min(self.max_tokens, limit) if limit > 0 else self.max_tokens
@@ -98,15 +99,17 @@ class Embedder(Pretrained, Feature):
 
         Only training uses the cache. In a campaign, a vector must follow from its round alone.
         """
-        distinct = sorted(set(texts) - {""})
+        row_of = {text: row for row, text in enumerate(texts)}  # Its last.
+        distinct = sorted(row_of.keys() - {""})
+        places = np.array([row_of[text] for text in distinct], int)
         kind = np.float16 if unit_length else np.float32
-        vectors: Floats = np.zeros((len(distinct) + 1, self.dimensions), kind)
+        vectors: Floats = np.zeros((len(texts), self.dimensions), kind)
         is_missing = np.ones(len(distinct), bool)
 
         def keep(rows: Ints, found: Floats) -> None:
             if unit_length:
                 found = found / np.linalg.norm(found, axis=1, keepdims=True).clip(1e-12)
-            vectors[rows], is_missing[rows] = found, False
+            vectors[places[rows]], is_missing[rows] = found, False
 
         folder = self._folder_in(source.cache) if source is not None and source.cache else None
         for rows, found in _kept_vectors(folder, distinct) if folder else ():
@@ -120,8 +123,10 @@ class Embedder(Pretrained, Feature):
             keep(rows, found)
             if folder:
                 _keep_vectors(folder, chunk, found)
-        row_of = {text: row for row, text in enumerate([*distinct, ""])}
-        return vectors[[row_of[text] for text in texts]]
+        # Only the repeats are copied, since a corpus's vectors can take gigabytes.
+        repeats = [row for row, text in enumerate(texts) if row_of[text] != row]
+        vectors[repeats] = vectors[[row_of[texts[row]] for row in repeats]]
+        return vectors
 
     def _folder_in(self, cache: Path) -> Path:
         """Each model has a folder, which is named after its files."""

@@ -6,10 +6,10 @@ And the linear layers go to oneDNN with their weights packed once, in bfloat16 i
 """
 
 import os
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,10 +18,12 @@ from joblib import cpu_count
 from torch import Tensor, nn
 
 from erisk_client.errors import InputError, NeedsPersonError
-from erisk_client.model.arrays import Floats, Progress, unwatched
+from erisk_client.model.arrays import Floats, Progress
 
 T = TypeVar("T")
 Tokens = tuple[int, ...]
+Forward = Callable[[dict[str, Tensor]], Tensor]
+"""Calls the network on `input_ids` and `attention_mask`, and gives a row for each text."""
 
 DEVICE_VARIABLE = "ERISK_DEVICE"
 CPU = torch.device("cpu")
@@ -35,27 +37,29 @@ _USE_THE_CPU = f"or set {DEVICE_VARIABLE}=cpu"
 class Encoder:
     """Turns token ids into one row of numbers for each text.
 
-    `forward` calls `network` on `input_ids` and `attention_mask`, and gives a row for each text.
     With no `pad_id`, texts are run one at a time. The batches follow from the texts alone, not
     from their order or the number of cores, so the same texts always give the same bits.
     """
 
-    def __init__(
-        self, network: nn.Module, forward: Callable[[dict[str, Tensor]], Tensor], pad_id: int | None
-    ) -> None:
-        self._forward, self._pad_id = forward, pad_id
+    def __init__(self, network: nn.Module, pad_id: int | None) -> None:
+        self._pad_id = pad_id
         self._device = next(network.parameters()).device
         if self._device == CPU and _has_onednn():
             for layer in network.modules():
                 if type(layer) is nn.Linear:
                     _pack(layer)
 
-    def __call__(self, texts: Sequence[Sequence[int]], progress: Progress = unwatched) -> Floats:
+    def __call__(self, texts: list[list[int]], forward: Forward, progress: Progress) -> Floats:
         """There must be at least one text. One that occurs twice is run once."""
         batches = self._batches({tuple(tokens) for tokens in texts})
         rows: dict[Tokens, Floats] = {}
+
+        def run_all() -> Generator[Floats, None, None]:
+            each = _workers().map if self._device == CPU else map
+            yield from each(lambda batch: in_pieces(partial(self._run, forward), batch), batches)
+
         # Closing the results cancels the batches that wait, should `progress` raise.
-        with one_thread(), closing(self._run_all(batches)) as results:
+        with one_thread(), closing(run_all()) as results:
             for batch, result in zip(progress(batches, "batches"), results, strict=True):
                 rows.update(zip(batch, result, strict=True))
         return np.stack([rows[tuple(tokens)] for tokens in texts])
@@ -71,11 +75,7 @@ class Encoder:
             start += size
         return batches
 
-    def _run_all(self, batches: list[list[Tokens]]) -> Generator[Floats, None, None]:
-        each = _workers().map if self._device == CPU else map
-        yield from each(lambda batch: in_pieces(self._run, batch), batches)
-
-    def _run(self, batch: list[Tokens]) -> Floats:
+    def _run(self, forward: Forward, batch: list[Tokens]) -> Floats:
         ids = np.full((len(batch), len(batch[0])), self._pad_id or 0, np.int64)
         mask = np.zeros_like(ids)
         for row, tokens in enumerate(batch):
@@ -84,7 +84,7 @@ class Encoder:
         arrays = {"input_ids": ids, "attention_mask": mask}
         inputs = {name: torch.from_numpy(array).to(self._device) for name, array in arrays.items()}
         with torch.inference_mode():
-            return self._forward(inputs).cpu().double().numpy()
+            return forward(inputs).cpu().double().numpy()
 
 
 def device() -> torch.device:
@@ -178,9 +178,10 @@ def _has_onednn() -> bool:
 def _pack(layer: Any) -> None:
     """These two operators are what torch's own compiler turns a frozen linear layer into."""
     weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), _CPU_BATCH)
+    bias = layer.bias  # Holding the layer would make a cycle, which keeps old models in memory.
 
     def forward(inputs: Tensor) -> Any:
-        return torch.ops.mkldnn._linear_pointwise(inputs, weight, layer.bias, "none", [], "")
+        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
 
     layer.forward = forward
 

@@ -16,7 +16,6 @@ from erisk_client.model.arrays import Ints
 from erisk_client.model.feature import Vectors
 from erisk_client.model.inputs import Batch, Texts
 from erisk_client.model.part import Count, State
-from erisk_client.retry import current_retries, retry
 
 
 class LlmFeature(Prompted, Vectors):
@@ -46,7 +45,7 @@ class LlmFeature(Prompted, Vectors):
         return int(np.minimum(lengths, self.first or lengths).sum())
 
     def encode(self, source: Texts) -> NDArray[np.float32]:
-        retry(self.check_ready, current_retries())
+        self.check_ready()
         return self._vectors(self._ask(source))
 
     def step(self, batch: Batch, state: State) -> NDArray[np.float32]:

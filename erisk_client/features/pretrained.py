@@ -143,7 +143,7 @@ class Model:
 
     def run_tokens(self, texts: list[list[int]], progress: Progress) -> Floats:
         """The library takes no tokens. So where our padding would matter, each is run alone."""
-        return self._encoder([self.tokenizer.wrap(tokens) for tokens in texts], progress)
+        return self._encoder(list(map(self.tokenizer.wrap, texts)), self.forward, progress)
 
     def fastest_batching(self) -> str:
         """The fastest way that gives what the library gives for each text alone."""
@@ -160,7 +160,7 @@ class Model:
     def _encoder(self) -> "Encoder":
         from erisk_client.features.encoder import Encoder
 
-        return Encoder(self.network, self.forward, self.pad_id if self.batching == OURS else None)
+        return Encoder(self.network, self.pad_id if self.batching == OURS else None)
 
 
 class Pretrained(BuiltIn):

@@ -7,7 +7,7 @@ A mean over a long history drowns the few sentences that matter. `profile`, `que
 import math
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -15,7 +15,6 @@ from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
 from msgspec import Meta
-from numpy.typing import ArrayLike
 
 from erisk_client.data.text import MAX_TEXT, Passage, passages_of
 from erisk_client.features.embeddings import Embedder
@@ -23,7 +22,7 @@ from erisk_client.formats.entities import restore_entities
 from erisk_client.model.arrays import Bools, Floats, Ints, Sparse, ranges
 from erisk_client.model.feature import Representation
 from erisk_client.model.inputs import Batch, Texts
-from erisk_client.model.part import BuiltIn, Origin, Part, State
+from erisk_client.model.part import BuiltIn, InitialState, Inputs, Origin, State
 
 _END = re.compile(r"(?<=[.!?…])\s+|(?<=[。！？])|\n")
 _MOST_WORDS = 40
@@ -139,7 +138,7 @@ class Sentences(Embedder, _SumsUpSentences):
         found = map(Match, writings, embedded.texts, symptoms, embedded.nearness.tolist())
         return sorted(found, key=lambda match: -match.similarity)
 
-    def summary_state(self) -> Mapping[str, ArrayLike]:
+    def summary_state(self) -> InitialState:
         return {"sum": np.zeros(self.dimensions), "weight": 0.0}
 
     def add(self, embedded: Embedded, groups: Iterator[Ints], state: State) -> Floats:
@@ -177,7 +176,7 @@ class ReadsSentences(BuiltIn):
 
     feature: str
 
-    def inputs(self) -> Mapping[str, type[Part]]:
+    def inputs(self) -> Inputs:
         return {self.feature: Sentences}
 
     @property
@@ -248,7 +247,7 @@ def _checked(table: dict[str, str], source: str) -> dict[str, str]:
 class Profile(ReadsSentences, _SumsUpSentences):
     """For each symptom: the highest similarity, the mean of the top three, and the mean of all."""
 
-    def summary_state(self) -> Mapping[str, ArrayLike]:
+    def summary_state(self) -> InitialState:
         symptoms = len(self.sentences.descriptions)
         top = np.full((_TOP, symptoms), -np.inf, np.float32)
         return {"top": top, "sum": np.zeros(symptoms), "count": 0}
@@ -285,7 +284,7 @@ class Queue(ReadsSentences, Representation):
 
     size: Annotated[int, Meta(ge=1, le=256)] = 8
 
-    def initial_state(self) -> Mapping[str, ArrayLike]:
+    def initial_state(self) -> InitialState:
         return {
             "vectors": np.zeros((self.size, self.sentences.dimensions), np.float16),
             "nearness": np.zeros(self.size, np.float32),

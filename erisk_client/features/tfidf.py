@@ -1,11 +1,10 @@
 """Tf-idf of a whole history, kept exact from new terms alone, and the topic models LSA and LDA."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.sparse import csr_matrix
 from threadpoolctl import threadpool_limits
 
@@ -23,7 +22,7 @@ from erisk_client.model.arrays import (
 )
 from erisk_client.model.feature import Representation, Vectors
 from erisk_client.model.inputs import Batch, Examples, Texts, progress_in
-from erisk_client.model.part import Size, State
+from erisk_client.model.part import InitialState, Size, State
 
 
 @dataclass
@@ -60,7 +59,7 @@ class Tfidf(Terms, Representation):
     def encode(self, source: Texts) -> Counts:
         return self.compact_counts(self.words(source), progress_in(source))
 
-    def initial_state(self) -> Mapping[str, ArrayLike]:
+    def initial_state(self) -> InitialState:
         return {"squared_norm": 0.0}
 
     def step(self, batch: Batch, state: State) -> Growth:
@@ -158,7 +157,7 @@ class Lsa(Tfidf):
     def summarise(self, encoded: Counts, spans: Sparse) -> Floats:
         return np.asarray(super().summarise(encoded, spans) @ self.directions)
 
-    def summary_state(self) -> Mapping[str, ArrayLike]:
+    def summary_state(self) -> InitialState:
         return {"product": np.zeros(self.directions.shape[1])}
 
     def summary(self, stepped: Growth, state: State) -> Floats:

@@ -1,15 +1,14 @@
 """Stopping rules that are learned from out-of-fold trajectories, and so go with any scorer."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import field
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from erisk_client.model.arrays import Bools, Floats, Ints
-from erisk_client.model.part import Part, State
+from erisk_client.model.part import InitialState, Part, State
 from erisk_client.model.policy import Aim, BuiltInPolicy, Standing, Trajectories, stretch, unstretch
 from erisk_client.policies.aims import alert_costs, trace
 
@@ -30,7 +29,7 @@ class Learned(BuiltInPolicy):
         if len(self.weights) not in (0, _SIGNS):
             raise ValueError(f"weights must be {_SIGNS} numbers, or be left out to be learned")
 
-    def initial_state(self) -> Mapping[str, ArrayLike]:
+    def initial_state(self) -> InitialState:
         return {"past": 0.0, "latest": 0.0}
 
     def weigh(self, now: Standing, state: State) -> tuple[Floats, Floats]:

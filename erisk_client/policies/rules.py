@@ -1,15 +1,14 @@
 """The policies that learn nothing but their settings."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from msgspec import Meta
-from numpy.typing import ArrayLike
 
 from erisk_client.model.arrays import Floats
-from erisk_client.model.part import Count, Part, Size, State
+from erisk_client.model.part import Count, InitialState, Part, Size, State
 from erisk_client.model.policy import Aim, BuiltInPolicy, Standing, Trajectories, stretch, unstretch
 
 
@@ -41,7 +40,7 @@ class History(BuiltInPolicy):
     def scores_kept(self) -> int:
         return self.n
 
-    def initial_state(self) -> Mapping[str, ArrayLike]:
+    def initial_state(self) -> InitialState:
         return {"recent": np.full(self.n, -np.inf), "mth": -np.inf}
 
     def weigh(self, now: Standing, state: State) -> tuple[Floats, float]:

@@ -1,12 +1,11 @@
 """A BERT-type model, fine-tuned on each subject's latest tokens or on its queue."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from erisk_client.data.text import Text, passages_of, text_of
 from erisk_client.data.writing import Writing
@@ -15,7 +14,7 @@ from erisk_client.features.pretrained import Model, Tokenizer
 from erisk_client.features.sentences import Queue
 from erisk_client.model.arrays import Floats, Ints, Progress
 from erisk_client.model.inputs import Batch, Examples, Texts, prefixes
-from erisk_client.model.part import Origin, Positive, Size, State
+from erisk_client.model.part import InitialState, Origin, Positive, Size, State
 from erisk_client.scorers.transformer import SequenceClassifier, SequenceScorer, load_classifier
 
 _BATCH = 16
@@ -65,7 +64,7 @@ class Bert(SequenceScorer):
     def load(self, on_trial: bool = False) -> Model:
         return SequenceClassifier(self.network, self.window + _WRAPPING, on_trial)
 
-    def initial_state(self) -> Mapping[str, ArrayLike]:
+    def initial_state(self) -> InitialState:
         if self.reads_history:
             return super().initial_state()
         return {"tokens": np.zeros(self.window, np.int32), "length": 0}

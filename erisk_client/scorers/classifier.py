@@ -14,7 +14,7 @@ from erisk_client.features.tfidf import Growth, Tfidf
 from erisk_client.model.arrays import Bools, Floats, Ints, Sparse, in_chunks
 from erisk_client.model.feature import Feature, Mean, Representation, Vectors
 from erisk_client.model.inputs import Batch, Examples, Texts, prefixes
-from erisk_client.model.part import BuiltIn, Part, State
+from erisk_client.model.part import BuiltIn, InitialState, Inputs, Part, State
 from erisk_client.model.scorer import Explanation, Scorer
 from erisk_client.scorers.estimators import checked_name, fit_estimator, fit_svm, gamma_of
 
@@ -45,7 +45,7 @@ class Classifier(BuiltIn, Scorer):
     def code_modules(self) -> list[str]:
         return [self.model.rpartition(".")[0]] if self.runs_code else []
 
-    def inputs(self) -> Mapping[str, type[Part]]:
+    def inputs(self) -> Inputs:
         names = [self.feature] if isinstance(self.feature, str) else self.feature
         return dict.fromkeys(names, Feature)
 
@@ -98,7 +98,7 @@ class Classifier(BuiltIn, Scorer):
         if self.model == "logistic":
             self._keep(estimator.coef_, np.ones(1), estimator.intercept_[0])
 
-    def initial_state(self) -> Mapping[str, ArrayLike]:
+    def initial_state(self) -> InitialState:
         state: dict[str, ArrayLike] = {}
         for name, feature in self._features.items():
             own = feature.summary_state()

@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from erisk_client.model.arrays import Bools, Floats, Ints
 from erisk_client.model.inputs import Batch, prefixes
-from erisk_client.model.part import Part, State
+from erisk_client.model.part import Inputs, Part, State
 from erisk_client.model.policy import Trajectories, stretch
 from erisk_client.model.scorer import Combiner, Explanation, Scorer
 
@@ -35,7 +35,7 @@ class Ensemble(Combiner):
     def is_stacked(self) -> bool:
         return self.combine != "mean"
 
-    def inputs(self) -> Mapping[str, type[Part]]:
+    def inputs(self) -> Inputs:
         return dict.fromkeys(self.members, Scorer)
 
     def link(self, parts: Mapping[str, Part]) -> None:

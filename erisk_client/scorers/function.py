@@ -8,7 +8,7 @@ import socket
 import subprocess
 import tempfile
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -23,7 +23,7 @@ from erisk_client.errors import ContractError, InputError, PartError, TryAgainEr
 from erisk_client.features.pretrained import scratch_folder
 from erisk_client.model.arrays import Floats
 from erisk_client.model.inputs import Batch
-from erisk_client.model.part import BuiltIn, Count, Origin, State
+from erisk_client.model.part import BuiltIn, Count, InitialState, Origin, State
 from erisk_client.model.scorer import LOWEST_SCORE, Scorer
 from erisk_client.scorers.imported import score_histories
 
@@ -69,7 +69,7 @@ class FunctionScorer(BuiltIn, Scorer):
     def remembers(self) -> bool:
         return bool(self.initial_state())
 
-    def initial_state(self) -> Mapping[str, ArrayLike]:
+    def initial_state(self) -> InitialState:
         if self.last is None:
             return {"sum": 0.0, "max": -np.inf}
         # `only_if` can skip a subject, who then has fewer scores than writings.

@@ -1,6 +1,6 @@
 """What the scorers share that run someone else's model: which posts it gets, and which class."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from erisk_client.features.sentences import Queue
 from erisk_client.model.arrays import Floats
 from erisk_client.model.inputs import Batch
-from erisk_client.model.part import BuiltIn, Count, Part
+from erisk_client.model.part import BuiltIn, Count, Inputs
 from erisk_client.model.scorer import LOWEST_SCORE, Scorer
 
 _USUAL_PAIRS = [
@@ -59,7 +59,7 @@ class ReadsPosts(BuiltIn):
         if self.last and self.queue:
             raise ValueError("give last or queue, not both")
 
-    def inputs(self) -> Mapping[str, type[Part]]:
+    def inputs(self) -> Inputs:
         return {self.queue: Queue} if self.queue else {}
 
 

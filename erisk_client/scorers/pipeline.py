@@ -7,7 +7,7 @@ import re
 import sys
 import warnings
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from importlib.metadata import version
@@ -18,7 +18,6 @@ from typing import Any
 import joblib
 import numpy as np
 import skops.io
-from numpy.typing import ArrayLike
 from scipy.sparse import csr_matrix
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import InconsistentVersionWarning
@@ -30,7 +29,7 @@ from erisk_client.errors import InputError
 from erisk_client.features.pretrained import scratch_folder
 from erisk_client.model.arrays import Floats, Sparse
 from erisk_client.model.inputs import Batch
-from erisk_client.model.part import Origin, State
+from erisk_client.model.part import InitialState, Origin, State
 from erisk_client.scorers.estimators import is_installed_sklearn, read_skops
 from erisk_client.scorers.imported import Imported, score_histories
 
@@ -111,7 +110,7 @@ class TrainedPipeline(Imported):
             file = self.folder / (_PICKLE if self.is_pickled else _DATA)
             self._pipeline = read_pipeline(file, allow_code=self.is_pickled)
 
-    def initial_state(self) -> Mapping[str, ArrayLike]:
+    def initial_state(self) -> InitialState:
         return {"counted": 0} if self.keeps_counts else {}
 
     def step(self, batch: Batch, state: State) -> Floats:

@@ -3,18 +3,24 @@
 Torch trains them (`networks`). A round is one LSTM step in NumPy, so a campaign never loads torch.
 """
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 import numpy as np
 from msgspec import Meta
-from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from erisk_client.model.arrays import Floats, in_chunks
 from erisk_client.model.feature import Vectors
 from erisk_client.model.inputs import Batch, Examples
-from erisk_client.model.part import BuiltIn, Count, Part, Positive, Size, State
+from erisk_client.model.part import (
+    BuiltIn,
+    Count,
+    InitialState,
+    Inputs,
+    Positive,
+    Size,
+    State,
+)
 from erisk_client.model.scorer import Scorer
 
 if TYPE_CHECKING:
@@ -34,7 +40,7 @@ class Lstm(BuiltIn, Scorer):
     learning_rate: Positive = 0.001
     train_writings: Count = 200
 
-    def inputs(self) -> Mapping[str, type[Part]]:
+    def inputs(self) -> Inputs:
         return {self.feature: Vectors}
 
     def fit(self, data: Examples) -> None:
@@ -56,7 +62,7 @@ class Lstm(BuiltIn, Scorer):
         head = np.column_stack([weights["discriminator.weight"], weights["discriminator.bias"]])
         self.discriminator: Floats = head[1] - head[0] if self.outputs == 2 else head[0]
 
-    def initial_state(self) -> Mapping[str, ArrayLike]:
+    def initial_state(self) -> InitialState:
         return {"h": np.zeros(self.hidden, np.float32), "c": np.zeros(self.hidden, np.float32)}
 
     def step(self, batch: Batch, state: State) -> Floats:
@@ -85,7 +91,7 @@ class Earliest(Lstm):
         layer = network.controller
         self.controller: Floats = np.array([*layer.weight[0].tolist(), layer.bias.item()])
 
-    def initial_state(self) -> Mapping[str, ArrayLike]:
+    def initial_state(self) -> InitialState:
         return {**super().initial_state(), "halted": 0.0}
 
     def step(self, batch: Batch, state: State) -> Floats:

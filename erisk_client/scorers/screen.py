@@ -1,17 +1,15 @@
 """Scoring by the sentences that stand out: learned from labels, or from symptoms alone."""
 
-from collections.abc import Mapping
 from dataclasses import field
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from erisk_client.features.sentences import Embedded, ReadsSentences, highest, mean_of_present
 from erisk_client.model.arrays import Floats, Ints
 from erisk_client.model.inputs import Batch, Examples
-from erisk_client.model.part import Size, State
+from erisk_client.model.part import InitialState, Size, State
 from erisk_client.model.scorer import Scorer
 from erisk_client.scorers.estimators import fit_estimator
 
@@ -44,7 +42,7 @@ class Screen(ReadsSentences, Scorer):
             self.weights: Floats = fitted.coef_[0]
             self.bias = float(fitted.intercept_[0])
 
-    def initial_state(self) -> Mapping[str, ArrayLike]:
+    def initial_state(self) -> InitialState:
         return {"top": np.full(self.size, -np.inf)}
 
     def step(self, batch: Batch, state: State) -> Floats:
@@ -65,7 +63,7 @@ class Symptoms(ReadsSentences, Scorer):
 
     count: Size = 6
 
-    def initial_state(self) -> Mapping[str, ArrayLike]:
+    def initial_state(self) -> InitialState:
         return {"best": np.zeros(len(self.sentences.descriptions), np.float32)}
 
     def step(self, batch: Batch, state: State) -> Floats:

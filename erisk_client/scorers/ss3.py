@@ -2,7 +2,7 @@
 
 import math
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -10,14 +10,13 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from msgspec import Meta
-from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from erisk_client.features.cleaning import ReadsWords, Words
 from erisk_client.features.pretrained import scratch_folder
 from erisk_client.model.arrays import Floats, Ints
 from erisk_client.model.inputs import Batch, Examples, Texts
-from erisk_client.model.part import BuiltIn, Origin, Positive, State
+from erisk_client.model.part import BuiltIn, InitialState, Origin, Positive, State
 from erisk_client.model.scorer import Explanation, Link, Scorer
 from erisk_client.scorers.imported import Imported
 
@@ -100,7 +99,7 @@ class Ss3(ReadsWords, _SumsOfValues):
         self.terms = list(table)
         self.values: Floats = np.array(list(table.values())).reshape(-1, 2)
 
-    def initial_state(self) -> Mapping[str, ArrayLike]:
+    def initial_state(self) -> InitialState:
         return {"sums": np.zeros(2), "words": 0}
 
     def step(self, batch: Batch, state: State) -> Floats:
@@ -213,7 +212,7 @@ class TrainedSs3(Imported, _SumsOfValues):
             raise ValueError(f"{source}: the model needs two classes or more")
         self.column = self.positive_column(self.classes)
 
-    def initial_state(self) -> Mapping[str, ArrayLike]:
+    def initial_state(self) -> InitialState:
         """With `last`, each of the latest writings has a slot. Without, all add up in one."""
         slots = self.last or 1
         sums = np.zeros((slots, len(self.classes)))

@@ -1,13 +1,12 @@
 """Hugging Face's sequence classifiers: how they read a subject, and importing a fine-tuned one."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from erisk_client.data.text import Passage, Text, passages_of
 from erisk_client.data.writing import Writing
@@ -15,7 +14,7 @@ from erisk_client.features import pretrained
 from erisk_client.features.pretrained import Model, Pretrained, Tokenizer
 from erisk_client.model.arrays import Floats
 from erisk_client.model.inputs import Batch
-from erisk_client.model.part import Count, Origin, State
+from erisk_client.model.part import Count, InitialState, Origin, State
 from erisk_client.model.scorer import Scorer
 from erisk_client.scorers.imported import Imported, ReadsPosts
 
@@ -99,7 +98,7 @@ class SequenceScorer(ReadsPosts, Pretrained, Scorer):
         tokenizer.save_pretrained(self.network)
         self.choose_batching()
 
-    def initial_state(self) -> Mapping[str, ArrayLike]:
+    def initial_state(self) -> InitialState:
         return {"queue version": -1} if self.queue else {}
 
     def step(self, batch: Batch, state: State) -> Floats:

@@ -1,11 +1,9 @@
 """A classifier on a subject's latest writings only (Vogt, Leser and Akbik 2021)."""
 
-from collections.abc import Mapping
 from dataclasses import field
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.sparse import csr_matrix, diags
 from scipy.special import expit
 
@@ -13,7 +11,7 @@ from erisk_client.features.terms import Terms
 from erisk_client.features.tfidf import row_sums
 from erisk_client.model.arrays import Floats, Ints, Sparse, offsets, ranges
 from erisk_client.model.inputs import Batch, Examples, Texts, prefixes
-from erisk_client.model.part import Size, State
+from erisk_client.model.part import InitialState, Size, State
 from erisk_client.model.scorer import Explanation, Scorer
 from erisk_client.scorers.estimators import fit_estimator
 
@@ -46,7 +44,7 @@ class Window(Terms, Scorer):
         self.weights: Floats = fitted.coef_[0] * self.idfs
         self.bias = float(fitted.intercept_[0])
 
-    def initial_state(self) -> Mapping[str, ArrayLike]:
+    def initial_state(self) -> InitialState:
         return {"recent": np.zeros(self.size)}
 
     def step(self, batch: Batch, state: State) -> Floats:

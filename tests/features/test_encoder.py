@@ -1,5 +1,8 @@
 """The shared batching path, against the libraries' own, and the choice of a device."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +12,7 @@ from erisk_client.data.text import text_of
 from erisk_client.features import encoder
 from erisk_client.features.embeddings import Embeddings
 from erisk_client.features.encoder import Encoder
+from erisk_client.model.arrays import unwatched
 from erisk_client.model.part import Origin
 from erisk_client.training.fitting import fit_scorers
 from tests.pretrained import minilm, save_tiny_classifier
@@ -36,7 +40,7 @@ def test_each_distinct_text_is_run_once_with_little_padding(pad_id):
     random, adder = np.random.default_rng(0), Adder()
     texts = [random.integers(9, size=n).tolist() for n in random.integers(20, 51, size=900)]
     threads = torch.get_num_threads()
-    sums = Encoder(adder, adder, pad_id)(texts + texts[::-1])
+    sums = Encoder(adder, pad_id)(texts + texts[::-1], adder, unwatched)
     assert sums[:, 0].tolist() == [sum(text) for text in texts + texts[::-1]]
     rows, lengths = np.array(adder.shapes).T
     assert (rows.sum(), lengths.max()) == (len(texts), 50)
@@ -85,6 +89,20 @@ def bert(tmp_path):
     plain = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
     model = save_tiny_classifier(tmp_path, words, **plain)
     return {"kind": "bert", "model": model, "window": 20, "epochs": 1, "learning_rate": 0.001}
+
+
+def test_a_model_that_is_dropped_frees_its_weights_at_once(bert):
+    """Python looks for cycles so rarely that many trainings in one process would pile them up."""
+    embeddings = Embeddings(model=bert["model"])
+    embeddings.import_model(Origin())
+    embeddings.embed(TEXTS)
+    layers = [weakref.ref(layer) for layer in embeddings._model.network.modules()]
+    gc.disable()
+    try:
+        del embeddings
+        assert not any(isinstance(layer(), torch.nn.Linear) for layer in layers)
+    finally:
+        gc.enable()
 
 
 def test_batches_shrink_until_they_fit_the_memory(bert, monkeypatch):

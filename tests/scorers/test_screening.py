@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 
-from erisk_client import check_lineup, train
+from erisk_client import check_lineup, synthetic_corpus, train
 from erisk_client.data.text import text_of
 from erisk_client.engine.engine import Engine
 from erisk_client.errors import InputError
@@ -108,7 +108,7 @@ def test_they_keep_the_contract(tiny):
     lineup = screening(tiny, scorers)
     lineup["features"]["embeddings"] = {"kind": "embeddings", "model": tiny, "precision": "float32"}
     lineup["runs"] = [{"scorer": name, "policy": "threshold"} for name in ("stack", "reader")]
-    check_lineup(lineup)
+    check_lineup(lineup, synthetic_corpus(12, 4))
 
 
 def test_readers_of_the_queue_run_only_when_it_changes(tiny, endpoint, tmp_path, monkeypatch):
