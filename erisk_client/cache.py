@@ -67,12 +67,9 @@ class Cache:
             if self._path:
                 self._path.unlink(missing_ok=True)
 
-    def __getstate__(self) -> tuple[Path | None, str, dict[str, bytes]]:
-        return self._path, self._advice, {} if self._path else self._values
-
-    def __setstate__(self, state: tuple[Path | None, str, dict[str, bytes]]) -> None:
-        self._path, self._advice, self._values = state
-        self._read_up_to, self._lock = 0, threading.Lock()
+    def __reduce__(self) -> tuple[object, ...]:
+        """A lock cannot be pickled, and a file can be read again."""
+        return Cache, (self._path, self._advice), {"_values": {} if self._path else self._values}
 
     @contextmanager
     def _appending(self) -> Iterator[BinaryIO]:

@@ -166,8 +166,6 @@ def _estimator(name: str, params: dict[str, Any], examples: int) -> Any:
         params.setdefault("verbose", -1)  # Or it prints a line for every tree, among our results.
 
     estimator = kind(**params)
-    if not hasattr(estimator, "predict_proba") and not hasattr(estimator, "decision_function"):
-        raise ValueError(f"model: {name} has neither predict_proba nor decision_function")
     settings = estimator.get_params()
     if "random_state" in settings and settings["random_state"] is None:
         estimator.set_params(random_state=0)

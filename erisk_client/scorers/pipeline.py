@@ -17,7 +17,6 @@ from typing import Any
 
 import joblib
 import numpy as np
-import skops.io
 from scipy.sparse import csr_matrix
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import InconsistentVersionWarning
@@ -218,6 +217,8 @@ def modules_named_by(pipeline: Any) -> list[str]:
 
 def save_as_data(pipeline: Any, path: Path) -> bool:
     """Whether it could be saved so that reading it runs no code."""
+    import skops.io
+
     # skops gives each NumPy integer a file of its own, and would take minutes over a vocabulary.
     steps = pipeline.get_params().values() if hasattr(pipeline, "get_params") else []
     for step in steps:

@@ -288,7 +288,7 @@ def test_a_class_is_not_imported_without_leave(tmp_path, monkeypatch):
         ("xgboost", "such as .xgboost.XGBClassifier"),
         ("not_installed.Model", "No module named 'not_installed'"),
         ("pathlib.Path", "no class with scikit-learn's fit"),
-        ("sklearn.linear_model.Ridge", "neither predict_proba nor decision_function"),
+        ("sklearn.linear_model.Ridge", "predict_proba.*decision_function"),
         ("sklearn.naive_bayes.GaussianNB", "cannot read tfidf's sparse rows; use lsa"),
     ],
 )
