@@ -233,7 +233,3 @@ class _LiveCampaign:
         if finished and not had_finished:
             self.notify(f"{ending}; {remark}" if remark else str(ending))
         return ending
-
-
-def run_campaign(models: Models, settings: Settings, db: Path, **options: Any) -> Ending:
-    return run(models, db, notify="", **vars(settings), **options)

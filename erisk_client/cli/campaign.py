@@ -237,7 +237,7 @@ def serve(
         from erisk_client.lab.practice.hosting import practice_server
 
         served = read_corpus(corpus, by=by, day_first=day_first, quoted=quoted)
-        options = dict(context.params, corpus=served, log=note)
+        options = context.params | {"corpus": served, "log": note}
         del options["by"], options["day_first"], options["quoted"]
         token = os.environ.get("ERISK_PRACTICE_TOKEN") or None
         with practice_server(**options, token=token) as base:

@@ -111,7 +111,7 @@ class Snapshot(Reader):
         column = schema.usage.c
         query = select(column.part, column.what, func.sum(column["count"])).group_by("part", "what")
         totals: dict[str, dict[str, int]] = {}
-        for part, what, total in self._select(schema.usage, query, rounds):
+        for part, what, total in map(tuple, self._select(schema.usage, query, rounds)):
             totals.setdefault(part, {})[what] = total
         return totals
 

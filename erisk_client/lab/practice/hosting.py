@@ -110,22 +110,24 @@ def practice_server(
         with practice_server("test.jsonl", faults=0.1, stall=1) as server:
             run("models", "rehearsal.db", server=server, token="anything", retry_wait=0.1)
     """
-    for name, choice, choices in [
-        ("kind", kind, list(Kind)),
-        ("protocol", protocol, [*Protocol, None]),
-        ("runs", runs, [*range(1, MAX_RUNS + 1), None]),
-    ]:
-        if choice not in choices:
-            raise InputError(f"{name} must be one of {', '.join(map(str, choices))}")
-    for name, number, most in [
-        ("port", port, 65535),
-        ("faults", faults, 1),
-        ("delay", delay, _DAY),
-        ("stall", stall, _DAY),
-    ]:
-        if not (isinstance(number, int | float) and 0 <= number <= most):
-            raise InputError(f"{name} must be a number from 0 to {most}")
+    _check_choice("kind", kind, list(Kind))
+    _check_choice("protocol", protocol, [*Protocol, None])
+    _check_choice("runs", runs, [*range(1, MAX_RUNS + 1), None])
+    _check_number("port", port, 65535)
+    _check_number("faults", faults, 1)
+    _check_number("delay", delay, _DAY)
+    _check_number("stall", stall, _DAY)
     spoiler = Faults(faults, seed, stall, one_doubt)
     lab = PracticeLab(as_corpus(corpus), runs, protocol, kind, spoiler, delay, gzip, token, log)
     with serving(lab, port, host) as base:
         yield base
+
+
+def _check_choice(name: str, value: object, choices: list[object]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
+
+
+def _check_number(name: str, value: object, most: int) -> None:
+    if not (isinstance(value, int | float) and 0 <= value <= most):
+        raise InputError(f"{name} must be a number from 0 to {most}, not {value!r}")
