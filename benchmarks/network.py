@@ -18,7 +18,7 @@ from erisk_client.corpus.write import write_corpus
 from erisk_client.demo.synthetic import synthetic_corpus
 from erisk_client.store.connect import open_reading
 from erisk_client.training.train import train
-from tests.processes import Command, preload
+from tests.processes import Command
 
 
 def round_seconds(folder, *command):
@@ -49,7 +49,6 @@ def main():
     parser.add_argument("--rounds", type=int, default=4, help="to time in each case")
     parser.add_argument("--lineup", default="demo")
     options = parser.parse_args()
-    preload()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         models = train(synthetic_corpus(100, 12), folder / "models", lineup=options.lineup)

@@ -133,7 +133,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     started, total = time.monotonic(), Counter({"differing": 0, "manual steps": 0})
-    preload("httpcore", "anyio._backends._asyncio", "numba", "skops.io", "sklearn.calibration")
+    preload("skops.io", "sklearn.calibration")
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(len(SETUPS)) as pool:
         folder = Path(scratch)
         models = train(synthetic_corpus(60, 12, options.seed), folder / "models", lineup="demo")

@@ -10,13 +10,17 @@ from erisk_client.cli.main import main
 TOKEN = "Zq7invented0Token+ForTests4Only9xKp2Lm5Nv8B"
 
 _forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload(
-    [
-        *(__name__, "tests.warm", "erisk_client.api", "erisk_client.campaign.check"),
-        *("erisk_client.features.tfidf", "erisk_client.scorers.ss3", "scipy.linalg"),
-        *("pytest", "httpcore", "anyio._backends._asyncio", "sqlalchemy.dialects.sqlite"),
-    ]
-)
+_IMPORTED = [
+    *(__name__, "tests.warm", "erisk_client.api", "erisk_client.campaign.check"),
+    *("erisk_client.features.tfidf", "erisk_client.scorers.ss3", "scipy.linalg"),
+    *("pytest", "httpcore", "anyio._backends._asyncio", "sqlalchemy.dialects.sqlite"),
+]
+_forks.set_forkserver_preload(_IMPORTED)
+
+
+def preload(*modules):
+    """Import these too. Call this before the first command."""
+    _forks.set_forkserver_preload([*_IMPORTED, *modules])
 
 
 def _child(arguments, environment, log, prepare):

@@ -4,7 +4,7 @@ import os
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -237,7 +237,7 @@ def serve(
         from erisk_client.lab.practice.hosting import practice_server
 
         served = read_corpus(corpus, by=by, day_first=day_first, quoted=quoted)
-        options = context.params | {"corpus": served, "log": note}
+        options: dict[str, Any] = context.params | {"corpus": served, "log": note}
         del options["by"], options["day_first"], options["quoted"]
         token = os.environ.get("ERISK_PRACTICE_TOKEN") or None
         with practice_server(**options, token=token) as base:
