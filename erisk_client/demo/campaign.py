@@ -9,7 +9,6 @@ from erisk_client.demo.synthetic import write_halves
 from erisk_client.errors import InputError
 from erisk_client.evaluation.campaign import read_measures
 from erisk_client.lab.practice.hosting import practice_server
-from erisk_client.lineup.parse import read_lineup
 from erisk_client.report.measures import decision_table
 from erisk_client.report.tables import as_text, lines
 from erisk_client.report.timing_tables import headline, tables_of
@@ -38,7 +37,7 @@ def run_demo(folder: Path) -> None:
     write_halves(folder, SUBJECTS, ROUNDS)
     note("2/3 Training EarlyModel, EARLIEST and SS3")
     corpus = read_corpus([folder / "train.jsonl"], labelled=True)
-    models = train(corpus, read_lineup("demo"), folder / "models")
+    models = train(corpus, folder / "models", lineup="demo")
     with practice_server(folder / "test.jsonl") as server:
         note(f"3/3 Running {ROUNDS} rounds against the practice server at {server}")
         db, token = folder / "campaign.db", secrets.token_hex(20)
