@@ -16,14 +16,7 @@ from erisk_client.data.corpus import PackedHistory
 from erisk_client.data.writing import Writing
 from erisk_client.errors import InputError
 from erisk_client.formats.labels import exact_name
-from erisk_client.formats.opening import (
-    Choices,
-    OtherContentError,
-    check_rereadable,
-    files_in,
-    kind_of,
-    stem_of,
-)
+from erisk_client.formats.opening import Choices, OtherContentError, files_at, kind_of, stem_of
 from erisk_client.formats.threads import merged
 from erisk_client.terminal import note, progress
 
@@ -74,10 +67,7 @@ def read_groups(paths: Sequence[Path], choices: Choices) -> list[Group]:
     files: dict[tuple[Group, str], list[Contents]] = defaultdict(list)
     label_files: dict[Path, list[Path]] = {}
     for origin in paths:
-        if origin.is_dir():
-            found, label_files[origin] = _read_folder(origin, choices)
-        else:
-            found = [_read_named_file(origin, choices)]
+        found, label_files[origin] = _read_path(origin, choices)
         for contents in found:
             file = contents.file
             among_rounds = contents.is_round and [file] != list(paths)
@@ -112,10 +102,13 @@ def scope(label_file: Path, groups: Sequence[Group]) -> Path:
     return folder
 
 
-def _read_folder(folder: Path, choices: Choices) -> tuple[list[Contents], list[Path]]:
+def _read_path(path: Path, choices: Choices) -> tuple[list[Contents], list[Path]]:
     """Its corpus files, and the others that are named like labels."""
+    files = files_at(path)
+    if files == [path]:
+        return [_read_named_file(path, choices)], []
     found, label_files, others = [], [], []
-    for file in progress(files_in(folder), f"Reading {folder}"):
+    for file in progress(files, f"Reading {path}"):
         is_like_labels = _LABELS_NAME.search(file.name)
         try:
             if kind_of(file) == ".parquet":  # In a folder, it is often a copy of the other files.
@@ -129,14 +122,13 @@ def _read_folder(folder: Path, choices: Choices) -> tuple[list[Contents], list[P
         if is_like_labels:
             label_files.append(file)
     if not found:
-        raise InputError(others[0] if others else f"{folder}: no {', '.join(_READERS)} files in it")
+        raise InputError(others[0] if others else f"{path}: no {', '.join(_READERS)} files in it")
     if others:
         note(f"Passed over {len(others)} files, such as {others[0]}")
     return found, label_files
 
 
 def _read_named_file(file: Path, choices: Choices) -> Contents:
-    check_rereadable(file)
     # Spreadsheets save tab-separated text as .txt.
     if reader := (_READERS | {".txt": read_csv, ".parquet": read_parquet}).get(kind_of(file)):
         return reader(file, choices)

@@ -29,7 +29,7 @@ def label_subjects(
         if file not in given:
             note(f"Labels are from {file}")
     known: dict[str, int] = {}
-    sources = {}
+    sources: dict[str, object] = {}
     for name, label, source in claims:
         if label is None:
             raise InputError(f"{source}: the label of {name} is not 0 or 1")

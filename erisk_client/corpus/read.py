@@ -132,9 +132,8 @@ def _read(
     if rows is not None:
         wholes.append(read_rows(rows, choices))
     groups = read_groups(paths, choices)
-    groups += [
-        Group(absolute(each.file), each.file, each.histories, each.labels) for each in wholes
-    ]
+    for whole in wholes:
+        groups.append(Group(absolute(whole.file), whole.file, whole.histories, whole.labels))
     histories = _named_histories(groups)
     try:
         known = label_subjects(groups, paths, labels, read, labelled)
@@ -192,10 +191,8 @@ def _named_histories(groups: list[Group]) -> dict[str, Sequence[Writing]]:
             note(f"{group.origin}: {some_have(empty)} a file but no writings")
     if repeated:
         first = min(repeated)
-        examples = [group.names[first] for group in groups if first in group.names]
-        note(
-            f"{len(repeated)} ids repeat, and get longer names, as in {' and '.join(examples[:2])}"
-        )
+        examples = " and ".join([g.names[first] for g in groups if first in g.names][:2])
+        note(f"{len(repeated)} ids repeat, and get longer names, as in {examples}")
     if not any(histories.values()):
         raise InputError(f"{groups[0].origin}: there are no writings in it")
     return {name: history for name, history in histories.items() if history}

@@ -19,8 +19,6 @@ from erisk_client.formats.json_values import parse_json
 from erisk_client.retry import current_retries, retry, retry_after_seconds
 from erisk_client.terminal import note, progress
 
-API_URL = "https://oauth.reddit.com"
-AUTH_URL = "https://www.reddit.com"
 _SAFE_URL = re.compile(r"https://[^/]|http://(127\.0\.0\.1|\[::1\]|localhost)(:\d+)?(/|$)")
 _CREDENTIALS = ("REDDIT_CLIENT_ID", "REDDIT_CLIENT_SECRET", "REDDIT_USER_AGENT")
 _SPACING = 60 / 100  # The free tier allows 100 requests a minute.
@@ -44,8 +42,8 @@ class Session:
     ) -> None:
         if bool(api_url) != bool(auth_url):
             raise InputError("give --api-url and --auth-url together")
-        self.api_url = (api_url or API_URL).rstrip("/")
-        self._auth_url = (auth_url or AUTH_URL).rstrip("/")
+        self.api_url = (api_url or "https://oauth.reddit.com").rstrip("/")
+        self._auth_url = (auth_url or "https://www.reddit.com").rstrip("/")
         if not (_SAFE_URL.match(self.api_url) and _SAFE_URL.match(self._auth_url)):
             raise InputError("credentials go only to https addresses, or to this machine")
         given = {name: os.environ.get(name, "").strip() for name in _CREDENTIALS}

@@ -55,7 +55,7 @@ def read_json(path: Path, choices: Choices) -> Contents:
     values: Iterator[tuple[int, Any]]
     if is_json_lines(path):
         values, unit = read_json_lines(path), "line"
-        _, first = next(read_json_lines(path), (0, None))
+        first: Any = next(read_json_lines(path), (0, None))[1]
         if is_thread(first) and first.keys() & {"targetSubject", "submission"}:
             return read_threads([value for _, value in values], path, choices)
     else:
@@ -191,9 +191,10 @@ def _gather(records: Records, path: Path, choices: Choices, unit: str) -> Conten
         date_starts.add(row.get("date", "")[:5])
         if "number" in row:
             numbers[subject].append(parse_number(row["number"]))
-        label = row.get("label", "").strip()
-        if label and label.lower() not in MISSING and not is_deleted(subject):
-            labels.setdefault((subject, parse_label(label)), f"{path}, {unit} {line}")
+        if "label" in row and (label := row["label"].strip().lower()):
+            claim = subject, parse_label(label)
+            if claim not in labels and label not in MISSING and not is_deleted(subject):
+                labels[claim] = f"{path}, {unit} {line}"
     for mark in list(filter(is_deleted, histories)):
         note(f"{path}: passed over {len(histories.pop(mark))} rows by {mark}, who is no one person")
     plain = all(map(is_plain, date_starts))

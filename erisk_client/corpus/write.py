@@ -29,9 +29,7 @@ def split_corpus(corpus: Corpus, test_share: float = 0.5, seed: int = 0) -> tupl
     for label in (0, 1):
         members = [subject for subject in corpus.histories if corpus.labels[subject] == label]
         if len(members) < 2:
-            raise InputError(
-                f"a split needs at least 2 subjects labelled {label}, not {len(members)}"
-            )
+            raise InputError(f"a split needs at least 2 subjects labelled {label}")
         members.sort(key=lambda subject: sha256(f"{seed} {subject}".encode()).digest())
         wanted = max(round(len(members) * test_share), 1)
         test.update(members[: min(wanted, len(members) - 1)])  # Each side gets at least one.
@@ -47,12 +45,8 @@ def write_corpus(corpus: Corpus, path: Path) -> None:
     histories = progress(corpus.histories.values(), f"Writing {path}")
     if separator := _SEPARATORS.get(kind_of(path)):
         header = (*_COLUMNS, "number") if numbered else _COLUMNS
-        rows = (
-            list(row.values())
-            for history in histories
-            for row in _rows(without_threads(history), numbered)
-        )
-        _save(path, csv_lines(header, rows, separator))
+        rows = (row for history in histories for row in _rows(without_threads(history), numbered))
+        _save(path, csv_lines(header, (row.values() for row in rows), separator))
         if any(map(has_threads, corpus.histories.values())):
             note(f"{path} holds each subject's own text only; JSON Lines would keep the threads")
     else:

@@ -4,7 +4,6 @@ import copy
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any, overload
 
 import zstandard
@@ -15,7 +14,7 @@ from erisk_client.data.writing import Thread, Writing, with_threads
 
 _encode = msgpack.Encoder().encode
 _decode_fields = msgpack.Decoder(tuple[str, str, str]).decode
-_decode_date = msgpack.Decoder(tuple[Raw, Raw, str]).decode  # Skips the text and the title.
+_decode_dates = msgpack.Decoder(list[tuple[Raw, Raw, str]]).decode  # Skips texts and titles.
 _decode_threads = msgpack.Decoder(tuple[Thread, ...]).decode
 
 
@@ -85,8 +84,8 @@ def has_threads(history: Sequence[Writing]) -> bool:
 def dates_of(history: Sequence[Writing]) -> list[str]:
     if not isinstance(history, PackedHistory):
         return [writing.date for writing in history]
-    fields = bytes(history._fields)
-    return [_decode_date(fields[start:end])[2] for start, end in pairwise(history._offsets)]
+    array_header = b"\xdd" + len(history).to_bytes(4)  # MessagePack's, to decode all in one call.
+    return [date for _, _, date in _decode_dates(array_header + history._fields)]
 
 
 def without_threads(history: Sequence[Writing]) -> Sequence[Writing]:

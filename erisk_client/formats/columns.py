@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from erisk_client.data.text import is_deleted
@@ -70,13 +70,10 @@ class Columns:
                 self.positions[column] = found
         self._single = [(c, found[0]) for c, found in self.positions.items() if len(found) == 1]
         self._several = [(c, found) for c, found in self.positions.items() if len(found) > 1]
+        self.has_writings = any(self.has("subject", text) for text in ("text", "title", "thread"))
 
     def has(self, *columns: str) -> bool:
         return all(column in self.positions for column in columns)
-
-    @cached_property
-    def has_writings(self) -> bool:
-        return any(self.has("subject", text) for text in ("text", "title", "thread"))
 
     def read(self, cells: Sequence[Any]) -> Row:
         """Where a column goes by several names, every one of them counts. Raises ValueError."""

@@ -23,7 +23,7 @@ def csv_field(value: object, quote_if: str = r'[",;\t\r\n]') -> str:
 
 
 def csv_lines(
-    header: Sequence[str], rows: Iterable[Sequence[object]], separator: str = ","
+    header: Sequence[str], rows: Iterable[Iterable[object]], separator: str = ","
 ) -> Iterator[bytes]:
     """A table of what people wrote.
 

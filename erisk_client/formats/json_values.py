@@ -74,9 +74,7 @@ def read_json_list(path: Path) -> list[Any]:
     for block in read_blocks(path, 1 << 20):
         document += block
         if len(document) > MAX_DOCUMENT:
-            raise InputError(
-                f"{path}: over {MAX_DOCUMENT // 10**6} MB; split it, or use JSON Lines"
-            )
+            raise InputError(f"{path}: over {MAX_DOCUMENT:,} bytes; split it, or use JSON Lines")
     try:
         value = parse_json_in(path, document.decode())
     except UnicodeDecodeError as error:
@@ -88,9 +86,11 @@ def strict_text(value: object) -> str:
     """As `as_text`, for a file, where a list or an object must not vanish. Raises ValueError."""
     if type(value) is str:
         return value
+    if value is None:
+        return ""
     if isinstance(value, list | dict):
         raise ValueError("must be text, not a list or an object")
-    return "" if value is None else str(value)
+    return str(value)
 
 
 def as_text(value: object) -> str:

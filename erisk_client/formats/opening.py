@@ -53,9 +53,18 @@ def is_gzipped(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
-def files_in(folder: Path, seen: set[Path] | None = None) -> list[Path]:
+def files_at(path: Path) -> list[Path]:
+    """The files in a folder, or the file itself."""
+    if not path.is_dir():
+        check_rereadable(path)
+        return [path]
+    if not (files := _files_in(path, set())):
+        raise InputError(f"{path}: there are no files in this folder")
+    return files
+
+
+def _files_in(folder: Path, seen: set[Path]) -> list[Path]:
     """At any depth, sorted, and without hidden files or those that Office and macOS leave."""
-    seen = seen or set()
     seen.add(folder.resolve())
     files = []
     for path in sorted(folder.iterdir()):
@@ -64,17 +73,7 @@ def files_in(folder: Path, seen: set[Path] | None = None) -> list[Path]:
         if path.is_file() or not path.exists():  # A dead link is reported when it is read.
             files.append(path)
         elif path.is_dir() and path.resolve() not in seen:
-            files += files_in(path, seen)
-    return files
-
-
-def files_at(path: Path) -> list[Path]:
-    """The files in a folder, or the file itself."""
-    if not path.is_dir():
-        check_rereadable(path)
-        return [path]
-    if not (files := files_in(path)):
-        raise InputError(f"{path}: there are no files in this folder")
+            files += _files_in(path, seen)
     return files
 
 

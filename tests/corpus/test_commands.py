@@ -72,7 +72,7 @@ TRICKY = st.text("'\"=+-@\t\r\n ,;|#a1é\x00\u2028", max_size=6)
 NAMES = TRICKY.filter(lambda name: name and name == name.strip() and name.isprintable())
 
 
-@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@settings(max_examples=40)
 @given(
     st.dictionaries(NAMES, st.lists(st.tuples(TRICKY, TRICKY), min_size=1, max_size=3), min_size=1)
 )

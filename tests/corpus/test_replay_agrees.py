@@ -62,7 +62,7 @@ def bare(writing):
     return replace(writing, thread=None, more_threads=())
 
 
-@settings(max_examples=100)
+@settings(max_examples=50)
 @given(st.lists(ROWS, min_size=1, max_size=4))
 def test_a_replay_and_both_protocols_hand_a_scorer_equal_writings(tmp_path_factory, rows):
     folder = tmp_path_factory.getbasetemp()

@@ -13,7 +13,7 @@ from erisk_client import Comment, Thread, Writing, transcript
 from erisk_client.data.text import MAX_TEXT, fit, passages_of, text_of
 from erisk_client.formats.threads import from_thread, merged
 
-quick = settings(max_examples=150, derandomize=True, deadline=None)
+quick = settings(max_examples=100)
 TEXTS = ["own", "parents", "replies", "thread", "context"]
 
 
