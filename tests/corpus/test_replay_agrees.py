@@ -77,14 +77,12 @@ def test_a_replay_and_both_protocols_hand_a_scorer_equal_writings(tmp_path_facto
     assert read_corpus(folder / "converted.jsonl") == corpus
 
 
-def test_a_campaigns_database_is_a_corpus(quick_models, shell, tmp_path):
+def test_a_campaigns_database_is_a_corpus(quick_models, tmp_path):
     corpus = read_corpus(WRITERS["json-release"](tmp_path / "release", TEXTS, LABELS))
     db = tmp_path / "campaign.sqlite"
     with serving(PracticeLab(corpus)) as server:
         settings = {"token": "rehearsal", "retry_wait": 0.002, "log_format": "none"}
         run(Models.load(quick_models), db, server=server, protocol="discussions", **settings)
     assert read_corpus(db) == Corpus(corpus.histories)
-    labels = "release/shuffled_ground_truth_labels.txt"
-    shell(f"erisk corpus convert campaign.sqlite --labels {labels} --out again.csv")
-    again = read_corpus(tmp_path / "again.csv")
-    assert (texts_of(again), again.labels) == (TEXTS, LABELS)
+    labelled = read_corpus(db, tmp_path / "release/shuffled_ground_truth_labels.txt")
+    assert (texts_of(labelled), labelled.labels) == (TEXTS, LABELS)

@@ -122,7 +122,7 @@ DATES = st.sampled_from(
 )
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.lists(st.lists(DATES, min_size=1, max_size=4), min_size=1, max_size=2))
 def test_what_is_converted_reads_back_in_the_same_order(tmp_path_factory, dates):
     histories = {

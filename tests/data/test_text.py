@@ -1,5 +1,6 @@
 """What a part reads of a thread."""
 
+import importlib
 import json
 import re
 import sys
@@ -206,10 +207,15 @@ def test_the_farthest_words_go_first_under_any_measure(writings, text, room, len
     assert all(each[0] > 0 for each in nearest_first[len(marks) :])
 
 
-def test_the_page_on_threads_runs_as_written(root, tmp_path, shell):
+def test_the_page_on_threads_runs_as_written(root, tmp_path, monkeypatch, capsys):
     page = (root / "docs" / "threads.md").read_text()
-    (tmp_path / "example.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
-    *shown, f1 = shell("python example.py").stdout.splitlines()
+    (tmp_path / "threads_example.py").write_text(
+        re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    )
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    importlib.import_module("threads_example")
+    *shown, f1 = capsys.readouterr().out.splitlines()
     assert any("Subject" in line for line in shown)
     assert float(f1) > 0.4  # That of alerting on everyone.
 
