@@ -190,6 +190,8 @@ def test_broken_dumps_are_named(dumps, capsys):
 def test_dumps_without_histories_say_what_is_missing(dumps):
     with pytest.raises(InputError, match=r"no positive has 31 writings.*outside r/knitting"):
         build_corpus(Dumps([dumps / "RS.jsonl.gz"]), RECIPE)
+    with pytest.raises(InputError, match="no submissions in r/knitting"):
+        build_corpus(Dumps([dumps / "RC.zst"]), RECIPE)
 
 
 def test_the_rate_limit_is_kept_and_the_token_renewed(tmp_path, reddit):
@@ -231,5 +233,6 @@ def test_mistakes_in_setting_up_are_explained(tmp_path, reddit):
         crawl(reddit, tmp_path, Recipe("absent", ("news",)))
     with pytest.raises(InputError, match="either --dump or --api"):
         erisk("--out", tmp_path / "a.jsonl")
-    with pytest.raises(InputError, match="only to https"):
-        Session(reddit.url, reddit.url.replace("http", "ftp"))
+    for start in ("ftp://", "http://localhost:1@"):
+        with pytest.raises(InputError, match="only to https"):
+            Session(reddit.url, reddit.url.replace("http://", start))

@@ -1,6 +1,7 @@
 """A scorer is handed the same writings in a replay as from the same corpus on a server."""
 
 import json
+from functools import cache
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -41,9 +42,14 @@ class Recorder(Scorer):
         return [0] * len(batch)
 
 
+@cache
+def recording():
+    return around({"kind": Recorder})
+
+
 def handed(rounds):
     """The writings that the engine hands a scorer."""
-    lineup = around({"kind": Recorder})
+    lineup = recording()
     seen = lineup.parts["s"]._seen = []
     engine = Engine(lineup)
     for writings in rounds:
@@ -62,7 +68,7 @@ def bare(writing):
     return replace(writing, thread=None, more_threads=())
 
 
-@settings(max_examples=50)
+@settings(max_examples=100)
 @given(st.lists(ROWS, min_size=1, max_size=4))
 def test_a_replay_and_both_protocols_hand_a_scorer_equal_writings(tmp_path_factory, rows):
     folder = tmp_path_factory.getbasetemp()
