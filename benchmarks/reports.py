@@ -55,6 +55,7 @@ def build(db, labels, subjects, rounds):
     with open_writing(db) as connection:
         writer = Writer(connection, db)
         writer.claim(Identity("synthetic", "writings", "", "none"), "none", runs)
+        connection.exec_driver_sql("BEGIN")  # Or each row would wait for the disk.
         clock = started = time.time() - 86_400
         launch = 1
         for number in range(rounds):

@@ -191,6 +191,10 @@ def rankings(measured: Measures) -> Plot:
 
 
 def threshold_curves(runs: Sequence[RunMeasures], sweeps: Sequence[Sweep]) -> Plot:
+    # One scale for all the runs. ERDE50 never exceeds ERDE5.
+    worst = max(swept.measures["erde5"].max() for swept in sweeps)
+    worst = max(worst, *(run.decisions["erde5"].value for run in runs))
+
     def curves(run: RunMeasures, swept: Sweep, names: list[str], axes: Axes) -> None:
         for name in names:
             line = _CURVES[name]
@@ -198,9 +202,7 @@ def threshold_curves(runs: Sequence[RunMeasures], sweeps: Sequence[Sweep]) -> Pl
             if swept.own_threshold is not None:
                 at = np.clip(swept.own_threshold, swept.thresholds[0], swept.thresholds[-1])
                 axes.plot(at, run.decisions[name].value, color=line["color"], **_DOT)
-        # One scale for all the runs. No ERDE exceeds ERDE5.
-        top = max(each.measures["erde5"].max() for each in sweeps) if "erde5" in names else 1
-        axes.set_ylim(0, 1.04 * top)
+        axes.set_ylim(0, 1.04 * (worst if "erde5" in names else 1))
         _score_axis(axes, "x", swept.thresholds)
 
     panels = {}
