@@ -41,8 +41,8 @@ def run_demo(folder: Path) -> None:
     with practice_server(folder / "test.jsonl") as server:
         note(f"3/3 Running {ROUNDS} rounds against the practice server at {server}")
         db, token = folder / "campaign.db", secrets.token_hex(20)
-        # A team's environment may hold the protocol and the messages of its real campaign.
-        run(models, db, server=server, token=token, protocol="discussions", notify="")
+        # An empty `notify`, or the demo would message the team at ERISK_NOTIFY.
+        run(models, db, server=server, token=token, notify="")
 
 
 def demo_summary(folder: Path) -> str:

@@ -4,7 +4,6 @@ import shlex
 
 def test_the_demo_runs_and_so_do_the_commands_it_suggests(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("ERISK_PROTOCOL", "writings")  # Meant for another campaign.
     output = cli("demo").out
     assert "The data is synthetic" in output
     runs = re.findall(r"^(\d) .* (\d\.\d+)$", output, re.MULTILINE)
