@@ -31,7 +31,7 @@ def unusable_in_words(row: dict[str, Any]) -> list[str]:
     subjects = defaultdict(list)
     for name, cause in sorted(row["subjects"].items()):
         subjects[cause].append(name)
-    phrases = [f"{row['unusable']:,} of {row['replies']:,} unusable replies"]
+    phrases = [f"{row['unusable']:,} of {row['replies']:,} replies were unusable"]
     for cause, names in subjects.items():
         phrases.append(f"no usable latest reply ({cause}) for {some_names(names, _NAMED)}")
     return [f"{row['scorer']}: {phrase}" for phrase in phrases]

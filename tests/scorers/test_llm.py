@@ -169,7 +169,7 @@ def test_unusable_replies_are_shown_and_paid_for_once(endpoint, tmp_path):
     endpoint.requests.clear()
     for db in (tmp_path / "first.db", tmp_path / "second.db"):
         replay(corpus, models, db)
-        assert "s: 1 of 4 unusable" in status_text(read_status(db))
+        assert "s: 1 of 4 replies were unusable" in status_text(read_status(db))
         with pytest.warns(UserWarning, match="s: 1 of 4 replies were unusable"):
             evaluate(db, labels)
     assert len(endpoint.requests) == 4
