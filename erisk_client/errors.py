@@ -23,6 +23,10 @@ class InputError(EriskError):
     exit_code = 2
 
 
+class DamagedError(InputError):
+    """What is stored is not what was written."""
+
+
 class TryAgainError(EriskError):
     """The same call or command may well work later, with nothing changed.
 

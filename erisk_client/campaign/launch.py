@@ -16,13 +16,13 @@ from erisk_client.campaign.timing_log import RoundProgress, TimingLog
 from erisk_client.data.writing import Writing
 from erisk_client.engine.calls import Services
 from erisk_client.engine.engine import Engine
+from erisk_client.engine.failure import keeping_traceback
 from erisk_client.engine.state import Step, Timing
-from erisk_client.errors import EriskError, InputError, PartError
-from erisk_client.files import save
+from erisk_client.errors import EriskError, InputError
 from erisk_client.lineup.models import Models
 from erisk_client.retry import current_retries
 from erisk_client.store import schema
-from erisk_client.store.disk import DamagedError, beside
+from erisk_client.store.disk import beside
 from erisk_client.store.identity import Identity
 from erisk_client.store.write import Writer, open_writing
 from erisk_client.versions import versions
@@ -160,7 +160,7 @@ def launching(
         with launch.timing_log.transaction():
             launch.progress.store()
         try:
-            with keeping_traceback(db):
+            with keeping_traceback(beside(db, ".error")):
                 launch.load()
                 gc.freeze()  # Or each full collection, every few rounds, walks all the libraries.
                 doing = f"resuming after round {launch.rounds - 1}" if launch.rounds else "starting"
@@ -188,23 +188,6 @@ def _warn_of_new_versions(launch: Launch) -> None:
             f"libraries have changed since the last launch ({changes}),"
             " so scores from here on may differ from what the old ones would give",
         )
-
-
-@contextmanager
-def keeping_traceback(db: Path) -> Iterator[None]:
-    """A model's traceback can quote a post, so it goes to a file for the owner, not to the log."""
-    try:
-        yield
-    except PartError as error:
-        if isinstance(error.__cause__, DamagedError):  # The model only asked for a history.
-            raise error.__cause__ from None
-        path = beside(db, ".error")
-        try:
-            save(path, [error.details.encode(errors="backslashreplace")])
-        except InputError:
-            raise error from error.__cause__
-        message = f"{error}. The whole traceback, which may quote posts, is in {path}"
-        raise PartError(message, error.details) from error.__cause__
 
 
 def check_max_rounds(max_rounds: int | None) -> None:

@@ -9,22 +9,22 @@ import numpy as np
 from sqlalchemy import Table
 
 from erisk_client.cache import Cache, reply_cache
-from erisk_client.campaign.launch import keeping_traceback
 from erisk_client.campaign.rebuild_plan import RebuildPlan
 from erisk_client.campaign.restore import runs_of
 from erisk_client.campaign.settings import settings_in_force
 from erisk_client.data.writing import Writing
 from erisk_client.engine.calls import Services
 from erisk_client.engine.engine import Engine
+from erisk_client.engine.failure import keeping_traceback
 from erisk_client.engine.state import Answer, Known, Rows, Saved, Step
-from erisk_client.errors import InputError
+from erisk_client.errors import DamagedError, InputError
 from erisk_client.lineup.models import Models, as_models
 from erisk_client.lineup.proof import check_proof
 from erisk_client.model.arrays import Bools
 from erisk_client.model.part import hooks_of
 from erisk_client.store import schema
 from erisk_client.store.connect import open_reading
-from erisk_client.store.disk import DamagedError, beside
+from erisk_client.store.disk import beside
 from erisk_client.store.read import Reader
 from erisk_client.store.schema import NEW, checksums_of
 from erisk_client.store.snapshot import Snapshot
@@ -66,17 +66,17 @@ def _rebuild(db: Path, models: Models, everything: bool) -> int:
     with open_reading(db):  # Refuse a missing file, which opening it to write would create.
         pass
     checkpoints = Cache(beside(db, ".rebuild"))
-    with open_writing(db) as connection, keeping_traceback(db):
-        reader, writer = Reader(connection, db), Writer(connection, db)
-        _check_runs(reader, models)
+    with open_writing(db) as connection, keeping_traceback(beside(db, ".error")):
+        store = Writer(connection, db)
+        _check_runs(store, models)
         check_proof(models)
-        plan = RebuildPlan(reader, models, everything)
-        _announce(plan, reader, models)
-        result = _Rebuilt(reader, models, plan, checkpoints)
+        plan = RebuildPlan(store, models, everything)
+        _announce(plan, store, models)
+        result = _Rebuilt(store, models, plan, checkpoints)
         if plan.stepped:
             result.step_through_rounds()
-        with writer.transaction():
-            result.write(writer)
+        with store.transaction():
+            result.write(store)
         checkpoints.clear()
         for part, counted in result.usage.items():
             note(f"{part}: {', '.join(f'{count:,} {what}' for what, count in counted.items())}")
@@ -87,7 +87,7 @@ def _rebuild(db: Path, models: Models, everything: bool) -> int:
                 " is not one that these models give. Rebuild with the models that gave it, or"
                 " restore a backup"
             )
-        return len(reader.round_numbers())
+        return len(store.round_numbers())
 
 
 def _check_runs(reader: Reader, models: Models) -> None:

@@ -1,17 +1,14 @@
 """Commands that make models."""
 
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Option
 
 from erisk_client.cli.corpus import By, DayFirst, Labels, Quoted
-from erisk_client.errors import InputError, PartError
+from erisk_client.errors import InputError
 from erisk_client.terminal import note, printable
 
 app = typer.Typer()
@@ -50,14 +47,10 @@ Validation = Annotated[
 ]
 
 
-class TableFormat(StrEnum):
-    TABLE = "table"
-    MARKDOWN = "markdown"
-    LATEX = "latex"
-    CSV = "csv"
-
-
-Format = Annotated[TableFormat, Option("--format", help="How to print the measures.")]
+Format = Annotated[
+    Literal["table", "markdown", "latex", "csv"],
+    Option("--format", help="How to print the measures.", case_sensitive=False),
+]
 
 
 @app.command()
@@ -105,7 +98,7 @@ def train(
     symptoms: Symptoms = None,
     folds: Folds = None,
     validation: Validation = None,
-    form: Format = TableFormat.TABLE,
+    form: Format = "table",
     by: By = None,
     day_first: DayFirst = None,
     quoted: Quoted = None,
@@ -113,11 +106,12 @@ def train(
     allow_code: AllowCode = False,
 ) -> None:
     """Make a line-up's model folder. It needs a labelled corpus only if something must learn."""
+    from erisk_client.engine.failure import keeping_traceback
     from erisk_client.report.tables import render
     from erisk_client.report.tuning import training_table
     from erisk_client.training.train import train
 
-    with _keeping_traceback(out):
+    with keeping_traceback(Path(f"{out}-failure.txt")):
         models = train(
             corpora or None,
             out,
@@ -174,7 +168,7 @@ def tune(
     symptoms: Symptoms = None,
     folds: Folds = None,
     validation: Validation = None,
-    form: Format = TableFormat.TABLE,
+    form: Format = "table",
     jobs: Annotated[int, Option(min=0, help="Processes to use; 0 for one a core.")] = 0,
     scheduler: Annotated[
         str | None,
@@ -187,6 +181,7 @@ def tune(
     allow_code: AllowCode = False,
 ) -> None:
     """Choose scorers and policies, and write them as a line-up."""
+    from erisk_client.engine.failure import keeping_traceback
     from erisk_client.files import check_output, save
     from erisk_client.lineup.models import Models
     from erisk_client.report.tables import render
@@ -209,7 +204,7 @@ def tune(
         assert isinstance(found.lineup, Models)
         next_step = ["train", "--lineup", out, "--reuse", found.lineup.folder]
     elif corpora and not models:
-        with _keeping_traceback(out):
+        with keeping_traceback(Path(f"{out}-failure.txt")):
             found = tune(
                 corpora,
                 labels=labels or (),
@@ -228,19 +223,6 @@ def tune(
     else:
         raise InputError("name a corpus, or a campaign with --db; --models goes with --db")
     save(out, [found.toml(out.parent).encode()])
-    print(render(tuning_tables(found, joined=form is TableFormat.CSV), form))
+    print(render(tuning_tables(found, joined=form == "csv"), form))
     command = shlex.join(map(str, [*next_step, "--out", "DIR"]))
     note(f"The line-up is in {out}. To train it: erisk {command}")
-
-
-@contextmanager
-def _keeping_traceback(out: Path) -> Iterator[None]:
-    """An exception's text can quote a post, so it goes to a file that only its owner can read."""
-    from erisk_client.files import save
-
-    try:
-        yield
-    except PartError as error:
-        file = Path(f"{out}-failure.txt")
-        save(file, [error.details.encode(errors="backslashreplace")])
-        raise InputError(f"{error}. The traceback is in {file}") from error

@@ -77,10 +77,10 @@ def read_labels(path: Path) -> dict[str, int]:
     return dict(labels)
 
 
-def as_corpus(corpus: CorpusLike, labels: Paths = (), labelled: bool = False) -> Corpus:
-    """What a public function was given as its corpus."""
+def as_corpus(corpus: CorpusLike, labels: Paths = (), **options: Any) -> Corpus:
+    """What a public function was given as its corpus. The options are those of `read_corpus`."""
     if not isinstance(corpus, Corpus):
-        return read_corpus(corpus, labels, labelled=labelled)
+        return read_corpus(corpus, labels, **options)
     known: dict[str, int] = {}
     for path in as_paths(labels):
         known |= read_labels(path)

@@ -42,12 +42,13 @@ from erisk_client.errors import (
     PartError,
     TryAgainError,
 )
+from erisk_client.formats.threads import one_each
 from erisk_client.model.arrays import Bools, Floats
-from erisk_client.model.history import Histories, one_each
+from erisk_client.model.history import Histories
 from erisk_client.model.inputs import Batch
 from erisk_client.model.part import Part, State, hooks_of
 from erisk_client.model.policy import Standing, decide
-from erisk_client.model.scorer import Scorer, SubjectScorer
+from erisk_client.model.scorer import Scorer, SubjectScorer, checked_scores
 
 LAST_SCORE = "last score"
 """What the engine adds to the state of a scorer that reads histories."""
@@ -355,16 +356,10 @@ def _lay_out(graph: Graph) -> Records:
 
 
 def _checked(result: Any, batch: Batch) -> Floats:
-    try:
-        scores = np.array(result, np.float64)
-    except (TypeError, ValueError) as error:
-        raise ContractError("gave scores that are not numbers") from error
-    if scores.shape != (len(batch),):
-        raise ContractError(f"gave scores of shape {scores.shape} for {len(batch)} texts")
-    finite = np.isfinite(scores)
-    if not finite.all():
-        first = int(finite.argmin())
-        raise ContractError(f"gave {scores[first]} for {batch.writings[first].subject}")
+    scores = checked_scores(result, len(batch))
+    if not np.isfinite(scores).all():
+        row = int(np.isfinite(scores).argmin())
+        raise ContractError(f"gave {scores[row]} for {batch.writings[row].subject}")
     return scores
 
 

@@ -3,11 +3,19 @@
 import sysconfig
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from erisk_client.engine.graph import Graph, run_owner
-from erisk_client.errors import ContractError, EriskError, OutOfPatienceError, PartError
+from erisk_client.errors import (
+    ContractError,
+    DamagedError,
+    EriskError,
+    InputError,
+    OutOfPatienceError,
+    PartError,
+)
+from erisk_client.files import save
 
 _PACKAGE = Path(__file__).parents[1]
 _PYTHON = Path(sysconfig.get_path("stdlib"))
@@ -18,13 +26,25 @@ def blaming(graph: Graph, owner: str) -> Iterator[None]:
     """Turns a model's exception into an error that names it, and the runs that need it."""
     try:
         yield
-    except OutOfPatienceError:
+    except (OutOfPatienceError, DamagedError):  # The model only waited, or asked for a history.
         raise
     except (Exception, SystemExit) as error:  # A model's sys.exit() must not pass for the end.
         culprit = repr(owner) if owner in graph.parts else f"{owner}: its policy"
         if runs := graph.runs_on(owner):
             culprit = f"{', '.join(map(run_owner, runs))}: {culprit}"
         raise PartError(f"{culprit} {cause_of(error)}", details_of(error)) from error
+
+
+@contextmanager
+def keeping_traceback(file: Path) -> Iterator[None]:
+    """A model's traceback can quote a post, so it goes to a file for the owner, not to the log."""
+    try:
+        yield
+    except PartError as error:
+        with suppress(InputError):
+            save(file, [error.details.encode(errors="backslashreplace")])
+            error.args = (f"{error}. The whole traceback, which may quote posts, is in {file}",)
+        raise
 
 
 def cause_of(error: BaseException) -> str:

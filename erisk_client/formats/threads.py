@@ -1,7 +1,8 @@
 """From threads to a subject's writing and back, so that a corpus and a live round agree."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -208,3 +209,11 @@ def discussion_entries(number: int, place: int, writing: Writing) -> list[JsonOb
         entry |= {"number": number, "targetSubject": writing.subject, "comments": comments}
         entries.append(entry)
     return entries
+
+
+def one_each(writings: Iterable[Writing]) -> dict[str, Writing]:
+    """A round's writings by subject. One who appears twice has written both."""
+    by_subject = defaultdict(list)
+    for writing in writings:
+        by_subject[writing.subject].append(writing)
+    return {subject: merged(own) for subject, own in by_subject.items()}

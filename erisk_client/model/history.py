@@ -1,6 +1,6 @@
 """Every subject's writings so far, for the parts that read them."""
 
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from threading import Lock
@@ -11,21 +11,13 @@ from msgspec import msgpack
 
 from erisk_client.data.text import Text, text_of
 from erisk_client.data.writing import Writing
-from erisk_client.formats.threads import merged
+from erisk_client.formats.threads import one_each
 
 T = TypeVar("T")
 StoredRound = Callable[[int], Sequence[Writing]]
 """Gives the writings of an earlier round, by its number."""
 
 _decode = msgpack.Decoder(Writing).decode
-
-
-def one_each(writings: Iterable[Writing]) -> dict[str, Writing]:
-    """A round's writings by subject. One who appears twice has written both."""
-    by_subject = defaultdict(list)
-    for writing in writings:
-        by_subject[writing.subject].append(writing)
-    return {subject: merged(own) for subject, own in by_subject.items()}
 
 
 class Histories:

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+import numpy as np
 from msgspec import Meta
 from numpy.typing import ArrayLike
 from scipy.special import expit
@@ -14,6 +15,7 @@ from scipy.special import expit
 from erisk_client.cache import Cache
 from erisk_client.data.text import Text
 from erisk_client.data.writing import Writing
+from erisk_client.errors import ContractError
 from erisk_client.model.arrays import Floats
 from erisk_client.model.inputs import Batch
 from erisk_client.model.part import BuiltIn, Memory, Part, State, pack
@@ -218,3 +220,13 @@ class SubjectScorer(Scorer):
     def score(self, subject: Subject) -> float | Awaitable[float]:
         """A finite risk score for the subject, having read its new writing."""
         raise NotImplementedError
+
+
+def checked_scores(result: Any, count: int) -> Floats:
+    try:
+        scores = np.array(result, np.float64)
+    except (TypeError, ValueError) as error:
+        raise ContractError("gave scores that are not numbers") from error
+    if scores.shape != (count,):
+        raise ContractError(f"gave scores of shape {scores.shape} for {count} texts")
+    return scores

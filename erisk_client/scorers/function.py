@@ -19,12 +19,12 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import ArrayLike
 
-from erisk_client.errors import ContractError, InputError, PartError, TryAgainError
+from erisk_client.errors import InputError, PartError, TryAgainError
 from erisk_client.features.pretrained import scratch_folder
 from erisk_client.model.arrays import Floats
 from erisk_client.model.inputs import Batch
 from erisk_client.model.part import BuiltIn, Count, InitialState, Origin, State
-from erisk_client.model.scorer import LOWEST_SCORE, Scorer
+from erisk_client.model.scorer import LOWEST_SCORE, Scorer, checked_scores
 from erisk_client.scorers.imported import score_histories
 
 Function = Callable[[list[str]], ArrayLike]
@@ -94,14 +94,7 @@ class FunctionScorer(BuiltIn, Scorer):
         return score_histories(self._score, batch, last, _TEXTS_AT_ONCE)
 
     def _score(self, texts: list[str]) -> Floats:
-        result = self._call(texts)
-        try:
-            scores = np.asarray(result, float)
-        except (TypeError, ValueError) as error:
-            raise ContractError("gave scores that are not numbers") from error
-        if scores.shape != (len(texts),):
-            raise ContractError(f"gave scores of shape {scores.shape} for {len(texts)} texts")
-        return scores
+        return checked_scores(self._call(texts), len(texts))
 
     def _call(self, texts: list[str]) -> ArrayLike:
         return type(self).function(texts)

@@ -11,12 +11,11 @@ from typing import TypeVar
 
 from sqlalchemy import Connection, ExceptionContext, StaticPool, create_engine, event
 
-from erisk_client.errors import InputError
+from erisk_client.errors import DamagedError, InputError
 from erisk_client.retry import Retries, retry
 from erisk_client.store import schema
 from erisk_client.store.disk import (
     BusyError,
-    DamagedError,
     beside,
     check_log_fits,
     damaged_file,

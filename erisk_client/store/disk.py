@@ -10,7 +10,13 @@ from pathlib import Path
 import psutil
 from sqlalchemy.exc import DBAPIError
 
-from erisk_client.errors import EriskError, InputError, NeedsPersonError, TryAgainError
+from erisk_client.errors import (
+    DamagedError,
+    EriskError,
+    InputError,
+    NeedsPersonError,
+    TryAgainError,
+)
 from erisk_client.files import nearest_folder
 
 SIDE_FILES = (
@@ -103,10 +109,6 @@ def describe_disk(db: Path) -> str:
 
 
 _NOTHING_LOST = "Nothing committed is lost"
-
-
-class DamagedError(InputError):
-    """What is stored is not what was written."""
 
 
 class BusyError(TryAgainError):

@@ -1,7 +1,6 @@
 """Reading a campaign's rounds. Every row is checked against its checksum on the way."""
 
 import sqlite3
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from functools import cached_property
@@ -17,10 +16,11 @@ from sqlalchemy import Connection, Table, func, select, union
 from erisk_client.data.corpus import Corpus, PackedHistory
 from erisk_client.data.writing import Writing
 from erisk_client.engine.state import Answer, Field
-from erisk_client.formats.threads import merged
+from erisk_client.errors import DamagedError
+from erisk_client.formats.threads import one_each
 from erisk_client.store import schema
 from erisk_client.store.connect import connect, driver_of, open_reading, read_consistently
-from erisk_client.store.disk import DamagedError, damaged_file, has_log, translated
+from erisk_client.store.disk import damaged_file, has_log, translated
 from erisk_client.store.migrations import APPLICATION_ID
 from erisk_client.store.schema import Key, LaunchDetails, checksums_of, describe
 
@@ -221,9 +221,6 @@ def read_campaign(path: Path) -> Corpus:
         reader = Reader(connection, path)
         histories = {name: PackedHistory(name) for name in reader.subject_names()}
         for number in reader.round_numbers():
-            by_subject = defaultdict(list)
-            for writing in reader.round_writings(number):
-                by_subject[writing.subject].append(writing)
-            for subject, writings in by_subject.items():
-                histories[subject].append(merged(writings))
+            for subject, writing in one_each(reader.round_writings(number)).items():
+                histories[subject].append(writing)
     return Corpus(histories)

@@ -13,10 +13,10 @@ from sqlalchemy import Column, Connection, Row, Select, Table, func, select, tex
 
 from erisk_client.data.writing import Writing
 from erisk_client.engine.state import Answer
-from erisk_client.errors import InputError
+from erisk_client.errors import DamagedError, InputError
 from erisk_client.store import schema
 from erisk_client.store.connect import open_reading
-from erisk_client.store.disk import DamagedError, damaged_file
+from erisk_client.store.disk import damaged_file
 from erisk_client.store.read import Reader
 
 

@@ -16,7 +16,7 @@ from sqlalchemy import Connection, Table, delete, update
 
 from erisk_client.data.writing import Writing
 from erisk_client.engine.state import Answer, Field, Rows, Step
-from erisk_client.errors import EriskError, InputError, NeedsPersonError
+from erisk_client.errors import DamagedError, EriskError, InputError, NeedsPersonError
 from erisk_client.files import OWNER_ONLY
 from erisk_client.retry import Retries, retry
 from erisk_client.signals import asked_to_stop
@@ -32,7 +32,6 @@ from erisk_client.store.connect import (
 )
 from erisk_client.store.disk import (
     BusyError,
-    DamagedError,
     beside,
     check_log_fits,
     check_not_a_folder,

@@ -8,7 +8,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from erisk_client.corpus.read import CorpusLike, Paths, as_corpus, as_paths, read_corpus
+from erisk_client.corpus.read import CorpusLike, Paths, as_corpus, as_paths
 from erisk_client.data.corpus import Corpus
 from erisk_client.engine.graph import Gate, Run, run_owner
 from erisk_client.engine.trial import try_out
@@ -77,7 +77,7 @@ def train(
     check_target(Path(out), overwrite)
     check_share(positive_share)
     if corpus is not None:
-        corpus = labelled_corpus(corpus, labels, by, day_first, quoted)
+        corpus = as_corpus(corpus, labels, labelled=True, by=by, day_first=day_first, quoted=quoted)
     elif labels:
         raise InputError("labels are given, but no corpus")
 
@@ -105,14 +105,6 @@ def train(
         for remark in hooks_of(part).remarks():
             note(f"{name}: {remark}")
     return Models.load(out, allow_code=plan.code.allowed)
-
-
-def labelled_corpus(
-    corpus: CorpusLike, labels: Paths, by: str | None, day_first: bool | None, quoted: bool | None
-) -> Corpus:
-    if isinstance(corpus, Corpus):
-        return as_corpus(corpus, labels)
-    return read_corpus(corpus, labels, labelled=True, by=by, day_first=day_first, quoted=quoted)
 
 
 def _prepare(

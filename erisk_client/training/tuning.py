@@ -12,7 +12,7 @@ import numpy as np
 import tomli_w
 from joblib import Parallel, delayed, parallel_config
 
-from erisk_client.corpus.read import CorpusLike, Labels, Paths, as_labels, as_paths
+from erisk_client.corpus.read import CorpusLike, Labels, Paths, as_corpus, as_labels, as_paths
 from erisk_client.engine.graph import Run
 from erisk_client.errors import InputError
 from erisk_client.evaluation.decisions import LOWER_IS_BETTER
@@ -33,12 +33,7 @@ from erisk_client.training.folds import Found, out_of_fold, rounds_kept, still_t
 from erisk_client.training.missing_text import texts_missing_from, without_missing_text
 from erisk_client.training.reuse import by_round, warn_if_trained_on
 from erisk_client.training.splitting import Splitting, TextHashes, people_in
-from erisk_client.training.train import (
-    check_share,
-    labelled_corpus,
-    measures_of,
-    tell_if_everyone_is_best,
-)
+from erisk_client.training.train import check_share, measures_of, tell_if_everyone_is_best
 
 
 class _Goal:
@@ -137,7 +132,7 @@ def tune(
     goal, splitting = _Goal(aims, runs, positive_share), Splitting(folds, validation)
     candidates = read_candidates(lineup, allow_code)
     candidates.lineup.use_symptoms(as_paths(symptoms))
-    corpus = labelled_corpus(corpus, labels, by, day_first, quoted)
+    corpus = as_corpus(corpus, labels, labelled=True, by=by, day_first=day_first, quoted=quoted)
     plan = without_missing_text(candidates.lineup, texts_missing_from(corpus))
     if not plan.scorers:
         raise InputError(f"{plan.source}: has no [scorers] to choose from")

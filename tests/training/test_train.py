@@ -79,9 +79,8 @@ def test_a_post_in_an_exception_goes_only_to_a_file_for_the_owner(
         f'[scorers.s]\nkind = "mine.py:{kind}"\n[[runs]]\nscorer = "s"\naim = "f1"'
     )
     log = shell(f"{TRAIN} --lineup team.toml --allow-code", code=2).stderr
-    assert (
-        f"raised ValueError at mine.py, line {line}. The traceback is in models-failure.txt" in log
-    )
+    assert f"raised ValueError at mine.py, line {line}. " in log
+    assert "is in models-failure.txt" in log
     assert "could not convert" not in log
     failure = tmp_path / "models-failure.txt"
     assert "could not convert" in failure.read_text()
