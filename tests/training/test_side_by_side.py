@@ -8,7 +8,7 @@ from contextlib import nullcontext
 import pytest
 import torch
 
-from erisk_client import terminal
+from erisk_client import terminal, train
 from erisk_client.demo.synthetic import synthetic_corpus
 from erisk_client.engine.calls import in_background
 from erisk_client.errors import InputError
@@ -61,9 +61,9 @@ def two_cores(monkeypatch):
 
 
 def test_the_number_of_cores_changes_no_byte(shell, synthetic, lineup, tmp_path):
-    train = f"erisk train {synthetic}/train.jsonl --lineup lineup.toml --out"
-    shell(f"{train} one", LOKY_MAX_CPU_COUNT="1", OMP_NUM_THREADS="1")
-    shell(f"{train} all")
+    command = f"erisk train {synthetic}/train.jsonl --lineup lineup.toml --out one"
+    shell(command, LOKY_MAX_CPU_COUNT="1", OMP_NUM_THREADS="1")
+    train(synthetic / "train.jsonl", tmp_path / "all", lineup=tmp_path / "lineup.toml")
     learned = sorted((tmp_path / "one").rglob("*.safetensors"))
     assert len(learned) >= 7
     for one in [*learned, tmp_path / "one" / "training.npz"]:

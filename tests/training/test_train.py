@@ -1,7 +1,8 @@
-import json
 import shutil
 
 import pytest
+
+from erisk_client import evaluate, replay, train
 
 TRAIN = "erisk train train.jsonl --labels labels.txt --lineup quick --out models"
 
@@ -45,17 +46,17 @@ def test_help_imports_nothing_heavy(shell):
     assert not imported & {"numpy", "sqlalchemy", "httpx"}
 
 
-def test_on_persuasion_earliest_and_ss3_clearly_beat_alerting_on_everyone(shell, shared_data):
+def test_on_persuasion_earliest_and_ss3_clearly_beat_alerting_on_everyone(shared_data, tmp_path):
+    """A smaller EARLIEST than the paper's, whose own runs are in the benchmark of quality."""
     data = shared_data / "persuasion"
-    output = shell(
-        f"erisk train {data}/train.jsonl.gz --lineup unsl-2021-t2 --out models >&2\n"
-        f"erisk replay {data}/test.jsonl.gz --models models --db c.db >&2\n"
-        f"erisk evaluate --db c.db --labels {data}/test-labels.txt --json"
-    )
+    scorers = {"e": {"kind": "earliest", "feature": "d", "hidden": 64}, "s": {"kind": "ss3"}}
+    runs = [{"scorer": "e", "policy": "earliest"}, {"scorer": "s", "policy": "mad"}]
+    lineup = {"features": {"d": {"kind": "doc2vec"}}, "scorers": scorers, "runs": runs}
+    models = train(data / "train.jsonl.gz", tmp_path / "models", lineup=lineup)
+    replay(data / "test.jsonl.gz", models, tmp_path / "c.db")
     everyone = 2 * 73 / (73 + 583)
-    runs = json.loads(output.stdout)
-    assert all(run["f_latency"] > 2 * everyone for run in runs[1:])
-    assert 0 < runs[0]["alerts"] < 583
+    for run in evaluate(tmp_path / "c.db", data / "test-labels.txt"):
+        assert run["f_latency"] > 2 * everyone
 
 
 SLIPS = """
