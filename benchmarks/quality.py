@@ -1,6 +1,7 @@
 """The built-in line-ups, trained on each task's training half and measured on its test half.
 
-Prints the tables of docs/quality.md. `--dir` keeps the models, so that a second run only measures.
+Prints the tables of docs/quality.md, and then every measure of every run. `--dir` keeps the
+models, so that a second run only measures.
 """
 
 import subprocess
@@ -92,6 +93,17 @@ def print_ratios(results):
             print(row(group, name, *(shown(ratio, 2) for ratio in ratios)))
 
 
+def print_by_run(results):
+    """ERDE50 and F-latency."""
+    print("\n" + row("Line-up", "Run", *TASKS))
+    print(row(*["---"] * (len(TASKS) + 2)))
+    for group, runs in results[TASKS[0]].items():
+        for number, (name, _) in enumerate(runs if group != EVERYONE else []):
+            measured = [results[task][group][number][1] for task in TASKS]
+            cells = [f"{own['erde50'].value:.3f}/{own['f_latency'].value:.2f}" for own in measured]
+            print(row("paper" if group == PAPER else group, name, *cells))
+
+
 def print_runs(results):
     for task, groups in results.items():
         print(f"\n### {task}\n")
@@ -109,6 +121,7 @@ def main():
         results = {task: measure_task(task, given, folder) for task in TASKS}
     print_best(results)
     print_ratios(results)
+    print_by_run(results)
     print_runs(results)
 
 
