@@ -33,9 +33,10 @@ def test_a_writings_time_is_in_utc_and_a_day_alone_is_not_midnight(date, hour):
     assert (time and time.hour) == hour
 
 
-def test_labels_of_the_wrong_type_are_named():
+def test_labels_of_the_wrong_type_are_named(quick_models, tmp_path):
+    erisk_client.replay(erisk_client.synthetic_corpus(4, 2), quick_models, tmp_path / "a.db")
     with pytest.raises(erisk_client.EriskError, match="one path or a dict, not a list"):
-        erisk_client.compare(["a.db"], ["labels.txt"])
+        erisk_client.compare([tmp_path / "a.db"], ["labels.txt"])
 
 
 @pytest.mark.parametrize("name", ["Scorer", "SubjectScorer", "Feature", "Vectors", "Policy"])

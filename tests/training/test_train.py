@@ -19,7 +19,7 @@ def files(synthetic, tmp_path):
         ("rm train.jsonl", "train.jsonl"),
         ("sed -i.old '3s/.*/{oops/' train.jsonl", "line 3"),
         ("sed -i.old 's/1$/0/' labels.txt", "labels.txt: every subject is labelled 0"),
-        ("sed -i.old 1d labels.txt", "(synthetic0-0000) has no label in labels.txt"),
+        ("sed -i.old 1d labels.txt", "(synthetic0-0000) has writings but no label"),
         ("mkdir models; touch models/notes.txt", "models: exists and is not a model folder"),
     ],
 )
