@@ -56,7 +56,9 @@ def decision_measures(
     alerts, subjects = hits + false_alerts, positives + negatives
 
     def erde(deadline: int) -> NDArray[np.float64]:
-        lateness = lateness_cost(delays, deadline).sum(-1, where=hit)
+        # A table is much faster. Forty writings after the deadline, the cost is exactly 1.
+        costs = lateness_cost(np.arange(deadline + 41), deadline)
+        lateness = costs.take(delays.astype(int), mode="clip").sum(-1, where=hit)
         false_cost = false_alerts * positives / subjects
         return np.asarray((lateness + false_cost + positives - hits) / subjects)
 

@@ -249,7 +249,7 @@ def tune_campaign(
     runs: int | None = None,
     positive_share: float | None = None,
     models: Models | str | Path | None = None,
-    jobs: int = 1,
+    jobs: int = 0,
     allow_code: bool = False,
 ) -> Tuning:
     """Find the best policies for the scores that a campaign stored. No model is called.
@@ -257,7 +257,7 @@ def tune_campaign(
     Args:
         db: The campaign's database.
         labels: A file of labels, or 1 or 0 for each subject's name.
-        aims, positive_share, jobs, allow_code: As for `tune`.
+        aims, positive_share, jobs, allow_code: As for `tune`, but by default on every core.
         runs: How many runs to choose; by default as many as the campaign has.
         models: The campaign's model folder, if it has moved.
 

@@ -61,7 +61,7 @@ def test_replaying_and_tuning_on_training_subjects_is_said(tmp_path, capsys):
     assert "training corpus" not in capsys.readouterr().err
     seen = noise(["b1", "b2", "b3", "b20"])
     replay(seen, models, tmp_path / "c.db")
-    tune_campaign(tmp_path / "c.db", seen.labels)
+    tune_campaign(tmp_path / "c.db", seen.labels, jobs=1)
     said = capsys.readouterr().err
     assert said.count("3 of these 4 subjects were in the models' training corpus") == 2
 
