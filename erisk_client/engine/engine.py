@@ -23,7 +23,7 @@ from erisk_client.engine.calls import (
     in_background,
 )
 from erisk_client.engine.failure import blaming, is_ours
-from erisk_client.engine.graph import Graph, run_owner, stamp_of
+from erisk_client.engine.graph import Graph, run_owner
 from erisk_client.engine.state import (
     Answer,
     Known,
@@ -102,7 +102,7 @@ class Engine:
         self._ids: dict[str, int] = {}
         self._rounds = 0
         self._blas = ThreadpoolController().select(user_api="blas")
-        self._files = {path: stamp_of(path) for path in graph.watched}
+        self._files = {path: _stamp(path) for path in graph.watched}
         self.alerts: list[Bools] = [np.zeros(0, bool) for _ in graph.runs]
         for name in self._states:
             self._check_ready(name)
@@ -177,7 +177,7 @@ class Engine:
 
     def _check_files(self) -> None:
         for path, stamp in self._files.items():
-            if stamp_of(path) != stamp:
+            if _stamp(path) != stamp:
                 raise NeedsPersonError(
                     f"{path}: a setting names this file, and it has changed since the launch."
                     " Put it back, or have `erisk rebuild` take the change in"
@@ -374,3 +374,12 @@ def _read_only(array: NDArray[Any]) -> NDArray[Any]:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    """It changes whenever the file is written."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns

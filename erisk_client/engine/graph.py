@@ -53,17 +53,6 @@ class Wiring:
 
 _PLAIN = Wiring()
 
-Stamp = tuple[int, int] | None
-
-
-def stamp_of(path: Path) -> Stamp:
-    """It changes whenever the file is written."""
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_size, status.st_mtime_ns
-
 
 @dataclass(frozen=True, kw_only=True)
 class Graph:

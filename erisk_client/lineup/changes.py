@@ -13,7 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from erisk_client.engine.graph import Stamp, run_owner, stamp_of
+from erisk_client.engine.graph import run_owner
 from erisk_client.errors import InputError
 from erisk_client.lineup.lineup import Lineup
 from erisk_client.lineup.sources import module_digest, own_modules_imported_by
@@ -100,18 +100,18 @@ def files_at(word: str, origin: Origin) -> dict[str, Path]:
     return {}
 
 
-def stamps_of_named_files(lineup: Lineup) -> dict[Path, Stamp]:
-    """Of the files that the settings of a team's own classes name."""
+def digests_of_named_files(lineup: Lineup) -> dict[Path, str]:
+    """Hash the files that the settings of a team's own classes name."""
     words = [word for member in lineup.members.values() for word in _teams_words(member)]
     files = [file for word in words for file in files_at(word, lineup.origin).values()]
-    return {file.resolve(): stamp_of(file) for file in files}
+    return {file.resolve(): file_digest(file) for file in files}
 
 
-def files_to_watch(lineup: Lineup, before: dict[Path, Stamp]) -> dict[str, dict[str, str]]:
+def files_to_watch(lineup: Lineup, before: dict[Path, str]) -> dict[str, dict[str, str]]:
     """For each part and run, hashes of the named files that it may read during a campaign.
 
     A file that `import_model` took in is left out, unless the part has kept its path. So is one
-    whose stamp is not as it was `before` training, since the part writes to it.
+    that is not as it was `before` training, since the part writes to it.
     """
     watched: dict[str, dict[str, str]] = {}
     for owner, member in lineup.members.items():
@@ -122,8 +122,8 @@ def files_to_watch(lineup: Lineup, before: dict[Path, Stamp]) -> dict[str, dict[
         words += [value for value in stored if isinstance(value, str) and value.endswith(names)]
         for word in words:
             for spelling, file in files_at(word, lineup.origin).items():
-                if before.get(file.resolve()) == stamp_of(file):
-                    watched.setdefault(owner, {})[spelling] = file_digest(file)
+                if before.get(file.resolve()) == file_digest(file):
+                    watched.setdefault(owner, {})[spelling] = before[file.resolve()]
     return watched
 
 

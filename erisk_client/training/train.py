@@ -14,7 +14,7 @@ from erisk_client.engine.graph import Gate, Run, run_owner
 from erisk_client.engine.trial import try_out
 from erisk_client.errors import InputError
 from erisk_client.evaluation.decisions import decision_measures
-from erisk_client.lineup.changes import files_to_watch, stamps_of_named_files, unchanged
+from erisk_client.lineup.changes import digests_of_named_files, files_to_watch, unchanged
 from erisk_client.lineup.folder import add_findings, check_target, drafting, write_folder
 from erisk_client.lineup.lineup import Lineup, RunToTune
 from erisk_client.lineup.models import Models
@@ -86,7 +86,7 @@ def train(
     plan, data, record = _prepare(plan, corpus, earlier, splitting)
     kept = earlier.hand_over(plan, record) if earlier else {}
     plan.code.offer_modules()
-    named_files = stamps_of_named_files(plan)
+    named_files = digests_of_named_files(plan)
     fitted = _fit(plan, data, record, splitting, positive_share, kept)
     record.add_fitted(fitted)
 

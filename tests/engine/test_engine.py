@@ -10,13 +10,15 @@ from erisk_client import EriskError, Models, Policy, Scorer, Writing, synthetic_
 from erisk_client.cache import Cache
 from erisk_client.contract import Stream
 from erisk_client.data.writing import Comment, Thread
+from erisk_client.engine.calls import Services
 from erisk_client.engine.engine import Engine
 from erisk_client.engine.state import Known
-from erisk_client.errors import PartError
+from erisk_client.errors import OutOfPatienceError, PartError
 from erisk_client.formats.threads import from_thread
 from erisk_client.lineup.parse import read_lineup
 from erisk_client.model import arrays
 from erisk_client.model.arrays import compiled
+from erisk_client.retry import Retries
 from tests.contract.keepers import Silence
 from tests.streams import opens_format_1
 
@@ -178,3 +180,20 @@ def test_the_bits_do_not_depend_on_the_threads(family_models, monkeypatch):
     threaded = scores()
     monkeypatch.setattr(arrays, "_threads", lambda: arrays.ThreadPoolExecutor(1))
     assert np.array_equal(scores(), threaded)
+
+
+CALLS = []
+
+
+def gives_up(texts):
+    CALLS.append(texts)
+    raise OutOfPatienceError("the LLM still fails")
+
+
+def test_a_call_that_has_used_up_the_patience_is_not_given_it_again():
+    runs = [{"scorer": "s", "policy": "threshold"}]
+    lineup = read_lineup({"scorers": {"s": {"kind": gives_up}}, "runs": runs})
+    engine = Engine(lineup, Services(retries=Retries(0.01, 0.01, patience=0.2)))
+    with pytest.raises(OutOfPatienceError, match=r"^the LLM still fails"):
+        engine.step([Writing("a")])
+    assert len(CALLS) == 1
