@@ -39,7 +39,7 @@ _ODD_TEXTS = [
     "",
     " \n",
     "?!",
-    "zzyzx",
+    "zzyzx qwxv",
     "日本語の文 🙂 नमस्ते",
     "word " * 3000,
     "\x00 #99999999;",
@@ -152,7 +152,7 @@ def _check(fitted: Lineup, folder: Path, rounds: Rounds) -> None:
     _check_probabilities(fitted, expected.steps)
     _check_same(expected, new().play(rounds), "saving the models, or running again,")
     _check_same(expected, new().play([each[::-1] for each in rounds]), "the subjects' order")
-    _check_alone(new().engine(), expected)
+    _check_alone(new(), expected)
 
     middle = len(rounds) // 2
     resumed = new().play(rounds[:middle])
@@ -194,14 +194,15 @@ def _check_probabilities(graph: Graph, steps: list[Step]) -> None:
             raise ContractError(f"run {number}: probability is True, but scores leave 0 to 1")
 
 
-def _check_alone(engine: Engine, expected: Stream) -> None:
+def _check_alone(stream: Stream, expected: Stream) -> None:
     """A subject's score owes nothing to the others, beyond the rounding of batched arithmetic."""
-    place = len(expected.rounds[0]) - 1
+    engine, place = stream.engine(), len(expected.rounds[0]) - 1
     subject = expected.steps[0].new_subjects[place]
     alerts: list[Bools] = []  # A policy may look at the crowd, and `only_if` follows its alerts.
     for writings, among_others in zip(expected.rounds, expected.steps, strict=True):
         own = [writing for writing in writings if writing.subject == subject]
         alone = engine.step(own, Known({}, alerts)).answers
+        stream.rounds.append(own)  # The engine reads earlier writings back from there.
         for run, (a, b) in enumerate(zip(among_others.answers, alone, strict=True)):
             if not np.isclose(a.scores[place], b.scores[0], rtol=1e-4, atol=1e-5):
                 raise ContractError(f"run {run}: a subject's score depends on the other subjects")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from erisk_client import ContractError, check_lineup, check_policy, check_scorer
+from erisk_client import ContractError, SubjectScorer, check_lineup, check_policy, check_scorer
 from erisk_client.lineup.kinds import BUILT_IN
 from tests.contract import breaches, keepers
 
@@ -98,3 +98,12 @@ def test_histories_memories_gates_and_a_remote_models_kept_replies_keep_the_cont
         {"scorer": "reader", "policy": {"kind": keepers.Silence}},
     ]
     check_lineup({"scorers": scorers, "runs": runs})
+
+
+class LooksBackLate(SubjectScorer):
+    def score(self, subject):
+        return len(subject.texts[0]) if len(subject.texts) == 4 else 0
+
+
+def test_a_scorer_that_first_reads_the_history_late_keeps_the_contract():
+    check_scorer(LooksBackLate)
